@@ -1,0 +1,75 @@
+"""What a launch tells the compiler, and what it gets back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Memory = Literal["local", "symmetric", "cached"]
+
+
+@dataclass(frozen=True)
+class PointerArgument:
+    """An array, passed as its address. `aligned` means to 16 bytes."""
+
+    dtype: str
+    memory: Memory
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    """A number passed at run time; a bool travels as an int32.
+
+    `aligned` means that an integer is a multiple of 16. One that `is_one` is
+    still passed, but the kernel may use the constant.
+    """
+
+    dtype: str
+    aligned: bool = False
+    is_one: bool = False
+
+
+@dataclass(frozen=True)
+class ConstantArgument:
+    """A constexpr or None: compiled in, and not passed."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class TupleArgument:
+    """A tuple, whose members are passed in order."""
+
+    members: tuple["Argument", ...]
+
+
+Argument = PointerArgument | ScalarArgument | ConstantArgument | TupleArgument
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """Everything about a launch that shapes the code. Dtypes have NumPy's names."""
+
+    target: str
+    arguments: tuple[Argument, ...]
+    num_warps: int = 4
+    wide: bool = False
+    """Some array spans 2 GiB or more."""
+    proxy: bool = False
+    """Some peer is not mapped."""
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    """A compiled kernel, as plain data that the runtime can load and launch."""
+
+    symbol: str
+    binary: bytes
+    """An ELF code object (gfx), PTX text (sm_90) or a shared object (cpu)."""
+    threads: int
+    wave_size: int
+    shared_bytes: int
+    """Dynamic shared memory to launch with."""
+    communicates: bool
+    """It needs a world."""
+    waits: bool
+    """Its blocks may wait for others, so all must be resident."""
