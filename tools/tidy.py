@@ -43,6 +43,7 @@ class Unit:
 
     def project_files(self) -> list[Path]:
         folders = [Path(flag[2:]) for flag in self.flags if flag.startswith("-I")]
+        folders.append(BUILD)
         # A precompiled header is named in the flags and not in the source.
         files = [self.source, *(Path(flag) for flag in self.flags if flag.endswith(".hxx"))]
         for file in files:
