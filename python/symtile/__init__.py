@@ -1,0 +1,79 @@
+"""GPU kernels that compute and communicate."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from symtile.arithmetic import cdiv, next_power_of_2
+from symtile.errors import CheckError, CompileError, Error, PeerError, UsageError
+from symtile.kernel import Kernel, jit, pointer
+from symtile.resources import device_library, mlir_plugin
+
+if TYPE_CHECKING:
+    from symtile import language, moe
+    from symtile.array import Array, empty, to_device
+    from symtile.launch import synchronize
+    from symtile.spawn import init, spawn
+    from symtile.world import World
+
+    __version__: str
+
+__all__ = [
+    "Array",
+    "CheckError",
+    "CompileError",
+    "Error",
+    "Kernel",
+    "PeerError",
+    "UsageError",
+    "World",
+    "cdiv",
+    "device_library",
+    "empty",
+    "init",
+    "jit",
+    "language",
+    "mlir_plugin",
+    "moe",
+    "next_power_of_2",
+    "pointer",
+    "spawn",
+    "synchronize",
+    "to_device",
+]
+
+# These load NumPy and the runtime, so they are imported when first used.
+_HOMES = {
+    "Array": "array",
+    "empty": "array",
+    "to_device": "array",
+    "synchronize": "launch",
+    "init": "spawn",
+    "spawn": "spawn",
+    "World": "world",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name in ("language", "moe"):
+            return importlib.import_module(f"symtile.{name}")
+        if name == "__version__":
+            return importlib.import_module("symtile.resources").version()
+        if name not in _HOMES:
+            raise AttributeError(f"module 'symtile' has no attribute '{name}'")
+        value = getattr(importlib.import_module(f"symtile.{_HOMES[name]}"), name)
+        setattr(self, name, value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module symtile.spawn would hide the function of that name.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return [*__all__, "__version__"]
+
+
+sys.modules[__name__].__class__ = _Package

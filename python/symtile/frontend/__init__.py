@@ -1,0 +1,1 @@
+"""Turns a kernel's Python syntax into MLIR text."""

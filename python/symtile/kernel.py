@@ -1,0 +1,181 @@
+"""The `jit` decorator, and the kernels that it makes."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, overload
+
+from symtile.errors import CompileError, UsageError
+from symtile.frontend.source import Function
+from symtile.specialization import (
+    Argument,
+    CodeObject,
+    PointerArgument,
+    ScalarArgument,
+    Specialization,
+    TupleArgument,
+)
+
+if TYPE_CHECKING:
+    from symtile.compilation import CompiledKernel
+    from symtile.launch import Launcher
+
+
+def pointer(dtype: object, symmetric: bool = False, aligned: bool = True) -> PointerArgument:
+    """Stands for an array among the example arguments of `kernel.compile`."""
+    from symtile.language.dtypes import BY_NUMPY_NAME
+
+    given = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    for name, known in BY_NUMPY_NAME.items():
+        if given in (name, known.name):
+            return PointerArgument(name, "symmetric" if symmetric else "local", aligned)
+    raise UsageError(f"unknown dtype {given!r}; the dtypes are {', '.join(BY_NUMPY_NAME)}")
+
+
+def _changed(name: str, argument: Argument, change: Callable[[str, Any], Argument]) -> Argument:
+    """Applies a change to an argument, or to each member of a tuple."""
+    if not isinstance(argument, TupleArgument):
+        return change(name, argument)
+    members = enumerate(argument.members)
+    return TupleArgument(tuple(_changed(f"{name}[{at}]", each, change) for at, each in members))
+
+
+class Kernel(Function):
+    """A function in the language. Launch it as `kernel[grid](...)`, or call it from another."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, fn: FunctionType, do_not_specialize: Iterable[str | int] = ()) -> None:
+        super().__init__(fn)
+        functools.update_wrapper(self, fn, updated=())
+        names = list(self.signature.parameters)
+        self._general = set()
+        for each in do_not_specialize:
+            if each not in names and each not in range(len(names)):
+                raise UsageError(f"do_not_specialize: '{fn.__name__}' has no parameter {each!r}")
+            self._general.add(names[each] if isinstance(each, int) else each)
+
+    def __repr__(self) -> str:
+        return f"<symtile kernel {self.__qualname__}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise UsageError(
+            f"'{self.__name__}' runs on the device: launch it as {self.__name__}[grid](...), "
+            "or call it from another @symtile.jit function"
+        )
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return self._launcher[grid]
+
+    @functools.cached_property
+    def _launcher(self) -> "Launcher":
+        from symtile.launch import Launcher
+
+        parameters = self.signature.parameters
+        if any(
+            each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()
+        ):
+            raise UsageError(f"'{self.__name__}' cannot be launched with *args; pass a tuple")
+        defaults = {
+            name: parameter.default
+            for name, parameter in parameters.items()
+            if parameter.default is not inspect.Parameter.empty
+        }
+        flags = [name in self.constexprs for name in parameters]
+        launcher = Launcher(self.__name__, list(parameters), flags, defaults, self._build)
+        # Threads that get here together must all end up with the first one's launcher.
+        first: Launcher = vars(self).setdefault("_launcher", launcher)
+        return first
+
+    def _with(
+        self, specialization: Specialization, change: Callable[[str, Any], Argument]
+    ) -> Specialization:
+        pairs = zip(self.signature.parameters, specialization.arguments, strict=True)
+        arguments = tuple(_changed(name, argument, change) for name, argument in pairs)
+        return dataclasses.replace(specialization, arguments=arguments)
+
+    def _generalized(self, name: str, argument: Argument) -> Argument:
+        if name.partition("[")[0] in self._general:
+            if isinstance(argument, ScalarArgument):
+                return ScalarArgument(argument.dtype)
+            if isinstance(argument, PointerArgument):
+                return dataclasses.replace(argument, aligned=False)
+        return argument
+
+    def _build(self, specialization: Specialization) -> CodeObject:
+        from symtile.compilation import compile_code
+        from symtile.frontend.module import emit_module
+
+        specialization = self._with(specialization, self._generalized)
+        module = emit_module(self, specialization, self._launcher.watch)
+        return compile_code(module.text, module.sources, specialization.target)
+
+    def prepare(self, *args: Any, **kwargs: Any) -> int:
+        """Compiles and loads for these arguments, without launching.
+
+        Returns how many blocks this rank may keep resident.
+        """
+        return self._launcher.prepare(*args, **kwargs)
+
+    def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> "CompiledKernel":
+        """Compiles for example arguments, with no device, and keeps every stage.
+
+        An example array that the kernel uses as symmetric memory is taken to be symmetric.
+        """
+        return self.compile_specialization(self._launcher.specialize(args, kwargs, target))
+
+    def compile_specialization(self, specialization: Specialization) -> "CompiledKernel":
+        """Like `compile`, for arguments that are already described."""
+        from symtile.compilation import compile_stages
+        from symtile.frontend.module import emit_module
+        from symtile.language.access import NotSymmetricError
+
+        symmetric: set[str] = set()
+
+        def assumed(name: str, argument: Argument) -> Argument:
+            if name in symmetric and isinstance(argument, PointerArgument):
+                argument = dataclasses.replace(argument, memory="symmetric")
+            return self._generalized(name, argument)
+
+        while True:
+            try:
+                module = emit_module(self, self._with(specialization, assumed))
+            except CompileError as error:
+                cause = error.__context__
+                if not isinstance(cause, NotSymmetricError) or cause.origins <= symmetric:
+                    raise
+                symmetric |= cause.origins
+            else:
+                return compile_stages(module.text, module.sources, specialization.target)
+
+
+@overload
+def jit(fn: Callable[..., Any], /) -> Kernel: ...
+
+
+@overload
+def jit(
+    *, do_not_specialize: Iterable[str | int] = ()
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+
+
+def jit(
+    fn: Callable[..., Any] | None = None, /, *, do_not_specialize: Iterable[str | int] = ()
+) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+    """Makes a function a kernel, which is compiled when it is first launched.
+
+    The code for a parameter in `do_not_specialize` assumes nothing about its value.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        if not isinstance(function, FunctionType):
+            raise UsageError(f"symtile.jit decorates a function, not {type(function).__name__}")
+        return Kernel(function, do_not_specialize)
+
+    return decorate if fn is None else decorate(fn)
