@@ -1,0 +1,478 @@
+//===- Launcher.cpp - Launching a kernel from Python ----------------------===//
+//
+// Written against Python's C interface, since pybind11's dispatch alone would
+// cost as much as the rest of a launch.
+//
+//===----------------------------------------------------------------------===//
+
+#include "python/bindings/runtime/Launcher.h"
+#include "python/bindings/runtime/Arguments.h"
+#include "python/bindings/runtime/Current.h"
+#include "python/bindings/runtime/Errors.h"
+#include "runtime/driver/Drivers.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace py = pybind11;
+
+namespace symtile::python {
+namespace {
+
+/// A call in the vectorcall convention.
+struct Call {
+  PyObject *const *values;
+  Py_ssize_t positional;
+  /// A tuple that names the values after those, or null.
+  PyObject *keywords;
+};
+
+/// A call's values, one for each parameter, all borrowed.
+struct Binding {
+  std::vector<PyObject *> values;
+  int numWarps = 4;
+};
+
+/// A global or closure variable that was compiled in.
+struct Watch {
+  /// Null while the variable is undefined.
+  PyObject *now() const {
+    return PyCell_Check(holder.ptr())
+               ? PyCell_GET(holder.ptr())
+               : PyDict_GetItem(holder.ptr(), name.ptr());
+  }
+
+  py::object holder;
+  py::object name;
+  py::object value;
+};
+
+py::object intern(py::handle text) {
+  PyObject *object = py::str(text).release().ptr();
+  PyUnicode_InternInPlace(&object);
+  return py::reinterpret_steal<py::object>(object);
+}
+
+std::string show(py::handle value) { return py::repr(value); }
+
+bool toInteger(py::handle value, Py_ssize_t &integer) {
+  if (!PyIndex_Check(value.ptr()))
+    return false;
+  integer = PyNumber_AsSsize_t(value.ptr(), nullptr);
+  if (integer != -1 || !PyErr_Occurred())
+    return true;
+  PyErr_Clear();
+  return false;
+}
+
+CodeObject toCodeObject(py::handle code) {
+  return {code.attr("symbol").cast<std::string>(),
+          code.attr("binary").cast<std::string>(),
+          code.attr("threads").cast<uint32_t>(),
+          code.attr("wave_size").cast<uint32_t>(),
+          code.attr("shared_bytes").cast<uint32_t>(),
+          code.attr("communicates").cast<bool>(),
+          code.attr("waits").cast<bool>()};
+}
+
+class Launcher {
+public:
+  Launcher(py::handle name, py::handle names, py::handle constexprFlags,
+           py::handle defaults, py::handle build)
+      : name(py::str(name)), build(py::reinterpret_borrow<py::object>(build)) {
+    py::tuple flags(py::reinterpret_borrow<py::object>(constexprFlags));
+    for (py::handle parameter : names)
+      parameters.push_back(
+          {intern(parameter), py::bool_(flags[parameters.size()]),
+           defaults.contains(parameter) ? py::object(defaults[parameter])
+                                        : py::object()});
+  }
+
+  void launch(py::handle gridSpec, const Call &call) {
+    Binding binding = bind(call);
+    Grid grid = evaluateGrid(gridSpec, binding);
+    std::shared_ptr<Context> context = currentContext();
+    Stream stream = currentStream(*context);
+    Arguments arguments(context.get(), stream, constants, /*examples=*/false);
+    classify(binding, arguments);
+    if (std::ranges::find(grid, 0) != grid.end())
+      return;
+    const Kernel &kernel = findKernel(*context, binding, arguments);
+
+    // Even a GPU launch can block, on a queue that a peer's thread must drain.
+    py::gil_scoped_release released;
+    context->launch(kernel, grid, arguments.parameters, stream);
+    if (!context->device.isHost())
+      return;
+    // The caller may read the results with no further call to us.
+    if (arguments.foreign || !context->isWorld())
+      context->report();
+    else
+      context->flushPrints();
+  }
+
+  uint64_t prepare(const Call &call) {
+    Binding binding = bind(call);
+    std::shared_ptr<Context> context = currentContext();
+    Arguments arguments(context.get(), currentStream(*context), constants,
+                        /*examples=*/false);
+    classify(binding, arguments);
+    return context->blockBudget(findKernel(*context, binding, arguments));
+  }
+
+  py::object specialize(const py::tuple &args, const py::dict &kwargs,
+                        py::handle target) {
+    py::tuple values = args + py::tuple(kwargs.attr("values")());
+    py::tuple keywords(kwargs);
+    Binding binding =
+        bind({PySequence_Fast_ITEMS(values.ptr()),
+              static_cast<Py_ssize_t>(args.size()), keywords.ptr()});
+    std::shared_ptr<Context> world = currentWorld();
+    if (!target.is_none())
+      return describe(binding, world.get(), std::string(py::str(target)));
+    return describe(binding, world.get(),
+                    world ? world->target : std::string(defaultTarget()));
+  }
+
+  void watch(py::handle holder, py::handle variable, py::handle value) {
+    if (!PyDict_Check(holder.ptr()) && !PyCell_Check(holder.ptr()))
+      throw py::type_error("only a dict or a cell can be watched");
+    Watch watch = {py::reinterpret_borrow<py::object>(holder), intern(variable),
+                   py::reinterpret_borrow<py::object>(value)};
+    // A name that fell through to the builtins: watch for it to be defined.
+    if (!watch.now())
+      watch.value = py::object();
+    if (std::ranges::none_of(watches, [&](const Watch &other) {
+          return other.holder.is(watch.holder) && other.name.is(watch.name) &&
+                 other.value.is(watch.value);
+        }))
+      watches.push_back(std::move(watch));
+  }
+
+  int traverse(visitproc visit, void *arg) const {
+    Py_VISIT(build.ptr());
+    for (const Parameter &parameter : parameters)
+      Py_VISIT(parameter.defaultValue.ptr());
+    for (const Watch &watch : watches) {
+      Py_VISIT(watch.holder.ptr());
+      Py_VISIT(watch.value.ptr());
+    }
+    return constants.traverse(visit, arg);
+  }
+
+private:
+  struct Parameter {
+    py::object name;
+    bool isConstexpr;
+    py::object defaultValue;
+  };
+
+  template <typename... Parts>
+  [[noreturn]] void refuse(const Parts &...parts) const {
+    throw Error(ErrorKind::Usage, name, parts...);
+  }
+
+  /// The number of parameters if there is none of that name.
+  size_t indexOf(PyObject *keyword) const {
+    // Keywords written in a call are interned, like the names.
+    for (size_t index = parameters.size(); index-- > 0;)
+      if (parameters[index].name.ptr() == keyword)
+        return index;
+    size_t index = 0;
+    while (index < parameters.size() &&
+           PyUnicode_Compare(parameters[index].name.ptr(), keyword) != 0)
+      ++index;
+    return index;
+  }
+
+  void bindKeyword(Binding &binding, PyObject *keyword, PyObject *value) const {
+    auto is = [&](const char *option) {
+      return PyUnicode_CompareWithASCIIString(keyword, option) == 0;
+    };
+    if (is("num_warps")) {
+      Py_ssize_t warps = 0;
+      if (!toInteger(value, warps) || warps < 1 || warps > 32 ||
+          !std::has_single_bit(static_cast<size_t>(warps)))
+        refuse(": num_warps must be a power of two from 1 to 32, not ",
+               show(value));
+      binding.numWarps = static_cast<int>(warps);
+    }
+    if (size_t index = indexOf(keyword); index < parameters.size()) {
+      if (std::exchange(binding.values[index], value))
+        refuse(" got two values for the argument ", show(keyword));
+    } else if (!is("num_warps") && !is("num_stages")) {
+      refuse(" has no argument ", show(keyword));
+    }
+  }
+
+  Binding bind(const Call &call) const {
+    if (call.positional > std::ssize(parameters))
+      refuse(" takes ", parameters.size(), " arguments, but ", call.positional,
+             " were given");
+    Binding binding = {std::vector<PyObject *>(parameters.size())};
+    std::copy_n(call.values, call.positional, binding.values.begin());
+    Py_ssize_t keywords = call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0;
+    for (Py_ssize_t at = 0; at < keywords; ++at)
+      bindKeyword(binding, PyTuple_GET_ITEM(call.keywords, at),
+                  call.values[call.positional + at]);
+    for (size_t index = call.positional; index < parameters.size(); ++index) {
+      if (!binding.values[index])
+        binding.values[index] = parameters[index].defaultValue.ptr();
+      if (!binding.values[index])
+        refuse(" is missing the argument ", show(parameters[index].name));
+    }
+    return binding;
+  }
+
+  Grid evaluateGrid(py::handle spec, const Binding &binding) const {
+    auto value = py::reinterpret_borrow<py::object>(spec);
+    if (PyCallable_Check(spec.ptr())) {
+      py::dict named;
+      for (size_t index = 0; index < parameters.size(); ++index)
+        named[parameters[index].name] = py::handle(binding.values[index]);
+      value = spec(named);
+    }
+    bool isSequence = PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+    py::tuple sides = isSequence ? py::tuple(value) : py::make_tuple(value);
+    Grid grid = {1, 1, 1};
+    bool valid = !sides.empty() && sides.size() <= grid.size();
+    for (size_t axis = 0; valid && axis < sides.size(); ++axis) {
+      Py_ssize_t side = 0;
+      valid = toInteger(PyTuple_GET_ITEM(sides.ptr(), axis), side) &&
+              side >= 0 && side <= INT32_MAX;
+      grid[axis] = static_cast<uint32_t>(side);
+    }
+    if (!valid)
+      refuse(": a grid is one to three integers from 0 to ", INT32_MAX,
+             ", not ", show(value));
+    return grid;
+  }
+
+  void classify(const Binding &binding, Arguments &arguments,
+                py::list *descriptions = nullptr) const {
+    arguments.describing = descriptions != nullptr;
+    for (size_t index = 0; index < parameters.size(); ++index) {
+      const Parameter &parameter = parameters[index];
+      try {
+        if (py::object description =
+                arguments.add(binding.values[index], parameter.isConstexpr))
+          descriptions->append(description);
+      } catch (const Error &error) {
+        refuse(", argument ", show(parameter.name), ": ", error.what());
+      }
+    }
+  }
+
+  py::object describe(const Binding &binding, const Context *context,
+                      const std::string &target) {
+    Arguments arguments(context, nullptr, constants, /*examples=*/true);
+    py::list descriptions;
+    classify(binding, arguments, &descriptions);
+    return specializationClass("Specialization")(
+        target, py::tuple(descriptions), binding.numWarps, arguments.wide,
+        context && context->usesProxy());
+  }
+
+  const Kernel &findKernel(Context &context, const Binding &binding,
+                           Arguments &arguments) {
+    if (std::ranges::any_of(watches, [](const Watch &watch) {
+          return watch.now() != watch.value.ptr();
+        })) {
+      variants.clear();
+      std::exchange(watches, {});
+    }
+    arguments.addToKey(std::array<int, 4>{binding.numWarps, arguments.wide,
+                                          context.usesProxy(),
+                                          context.device.ordinal});
+    arguments.key += context.target;
+    if (auto found = variants.find(arguments.key); found != variants.end())
+      return *found->second;
+
+    // Ranks that are threads miss together, and one can work for all.
+    std::shared_ptr<void> announcement = context.announceCompiling();
+    std::unique_lock lock(building, std::defer_lock);
+    {
+      py::gil_scoped_release released;
+      lock.lock();
+    }
+    if (auto found = variants.find(arguments.key); found != variants.end())
+      return *found->second;
+    CodeObject code =
+        toCodeObject(build(describe(binding, &context, context.target)));
+    const Kernel *kernel = nullptr;
+    {
+      py::gil_scoped_release released;
+      kernel = &context.load(code);
+    }
+    variants[arguments.key] = kernel;
+    return *kernel;
+  }
+
+  std::string name;
+  std::vector<Parameter> parameters;
+  py::object build;
+  std::recursive_mutex building;
+  ConstantNumbers constants;
+  std::unordered_map<std::string, const Kernel *> variants;
+  std::vector<Watch> watches;
+};
+
+//===----------------------------------------------------------------------===//
+// The Python type
+//===----------------------------------------------------------------------===//
+
+struct LauncherObject {
+  PyObject base;
+  Launcher *launcher;
+  /// The bound method `launch`.
+  PyObject *launch;
+};
+
+LauncherObject &fields(PyObject *self) {
+  return *reinterpret_cast<LauncherObject *>(self);
+}
+
+/// Runs `body`, which returns an object, as a function of the C interface.
+template <typename Body>
+PyObject *guarded(PyObject *self, Body body) {
+  try {
+    if (!fields(self).launcher)
+      throw py::type_error("the Launcher has not been initialised");
+    return body(*fields(self).launcher).release().ptr();
+  } catch (const std::exception &) {
+    raise(std::current_exception());
+    return nullptr;
+  }
+}
+
+PyObject *launch(PyObject *self, PyObject *const *values, Py_ssize_t count,
+                 PyObject *keywords) {
+  return guarded(self, [&](Launcher &launcher) {
+    if (count == 0)
+      throw py::type_error("launch() needs a grid");
+    launcher.launch(values[0], {values + 1, count - 1, keywords});
+    return py::none();
+  });
+}
+
+PyObject *prepare(PyObject *self, PyObject *const *values, Py_ssize_t count,
+                  PyObject *keywords) {
+  return guarded(self, [&](Launcher &launcher) {
+    return py::int_(launcher.prepare({values, count, keywords}));
+  });
+}
+
+PyObject *specialize(PyObject *self, PyObject *args, PyObject *kwargs) {
+  static const char *names[] = {"args", "kwargs", "target", nullptr};
+  PyObject *values = nullptr;
+  PyObject *named = nullptr;
+  PyObject *target = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|O",
+                                   const_cast<char **>(names), &values, &named,
+                                   &target))
+    return nullptr;
+  return guarded(self, [&](Launcher &launcher) {
+    return launcher.specialize(py::reinterpret_borrow<py::object>(values),
+                               py::reinterpret_borrow<py::object>(named),
+                               target);
+  });
+}
+
+PyObject *watch(PyObject *self, PyObject *args) {
+  PyObject *holder = nullptr;
+  PyObject *name = nullptr;
+  PyObject *value = nullptr;
+  if (!PyArg_ParseTuple(args, "OOO", &holder, &name, &value))
+    return nullptr;
+  return guarded(self, [&](Launcher &launcher) {
+    launcher.watch(holder, name, value);
+    return py::none();
+  });
+}
+
+/// A bound method is the cheapest callable that prepends one argument.
+PyObject *withGrid(PyObject *self, PyObject *grid) {
+  return guarded(self, [&](Launcher &) {
+    return py::reinterpret_steal<py::object>(
+        PyMethod_New(fields(self).launch, grid));
+  });
+}
+
+int initialize(PyObject *self, PyObject *args, PyObject *kwargs) {
+  static const char *names[] = {
+      "name",     "parameter_names", "constexpr_flags",
+      "defaults", "build",           nullptr};
+  PyObject *given[5] = {};
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OOOOO",
+                                   const_cast<char **>(names), &given[0],
+                                   &given[1], &given[2], &given[3], &given[4]))
+    return -1;
+  try {
+    if (fields(self).launcher)
+      throw py::type_error("the Launcher has been initialised already");
+    fields(self).launch =
+        py::object(py::handle(self).attr("launch")).release().ptr();
+    fields(self).launcher =
+        new Launcher(given[0], given[1], given[2], given[3], given[4]);
+    return 0;
+  } catch (const std::exception &) {
+    raise(std::current_exception());
+    return -1;
+  }
+}
+
+int traverse(PyObject *self, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(fields(self).launch);
+  Launcher *launcher = fields(self).launcher;
+  return launcher ? launcher->traverse(visit, arg) : 0;
+}
+
+int clear(PyObject *self) {
+  delete std::exchange(fields(self).launcher, nullptr);
+  Py_CLEAR(fields(self).launch);
+  return 0;
+}
+
+void destroy(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  clear(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+template <typename Function>
+PyCFunction asMethod(Function *function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(function));
+}
+
+} // namespace
+
+void bindLauncher(py::module_ &module) {
+  static PyMethodDef methods[] = {
+      {"launch", asMethod(launch), METH_FASTCALL | METH_KEYWORDS, nullptr},
+      {"prepare", asMethod(prepare), METH_FASTCALL | METH_KEYWORDS, nullptr},
+      {"specialize", asMethod(specialize), METH_VARARGS | METH_KEYWORDS,
+       nullptr},
+      {"watch", watch, METH_VARARGS, nullptr},
+      {}};
+  static PyType_Slot slots[] = {
+      {Py_tp_new, reinterpret_cast<void *>(PyType_GenericNew)},
+      {Py_tp_init, reinterpret_cast<void *>(initialize)},
+      {Py_tp_traverse, reinterpret_cast<void *>(traverse)},
+      {Py_tp_clear, reinterpret_cast<void *>(clear)},
+      {Py_tp_dealloc, reinterpret_cast<void *>(destroy)},
+      {Py_tp_methods, static_cast<void *>(methods)},
+      {Py_mp_subscript, reinterpret_cast<void *>(withGrid)},
+      {}};
+  static PyType_Spec spec = {
+      "symtile._runtime.Launcher", sizeof(LauncherObject), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+  auto type = py::reinterpret_steal<py::object>(PyType_FromSpec(&spec));
+  if (!type)
+    throw py::error_already_set();
+  module.attr("Launcher") = type;
+}
+
+} // namespace symtile::python

@@ -1,0 +1,182 @@
+//===- HipDevice.cpp - AMD GPUs, through HIP 6 or 7 -----------------------===//
+
+#include "runtime/driver/AmdCodeObject.h"
+#include "runtime/driver/Drivers.h"
+#include "runtime/driver/GpuDevice.h"
+#include "runtime/driver/SharedLibrary.h"
+
+#include <cstdlib>
+
+namespace symtile {
+namespace {
+
+/// The fields that we read of hipDeviceProp_tR0600, whose layout is frozen.
+struct DeviceProperties {
+  char skipped0[296];
+  size_t sharedMemPerBlock;
+  char skipped1[84];
+  int multiProcessorCount;
+  char skipped2[768];
+  char gcnArchName[256];
+  char skipped3[56];
+};
+static_assert(offsetof(DeviceProperties, multiProcessorCount) == 388);
+static_assert(offsetof(DeviceProperties, gcnArchName) == 1160);
+static_assert(sizeof(DeviceProperties) == 1472);
+
+enum HostAllocFlag : unsigned { Portable = 1, Mapped = 2, Coherent = 1U << 30 };
+constexpr unsigned DeviceMallocUncached = 3;
+constexpr int MemcpyDefault = 4;
+
+SharedLibrary openHipLibrary() {
+  std::vector<std::string> names = {"libamdhip64.so.7", "libamdhip64.so.6",
+                                    "libamdhip64.so"};
+  if (const char *root = std::getenv("ROCM_PATH"))
+    names.push_back(concat(root, "/lib/libamdhip64.so"));
+  return SharedLibrary(names);
+}
+
+struct HipApi : GpuApi {
+  HipApi() : GpuApi() {
+    SharedLibrary library = openHipLibrary();
+    if (!library.bindIfPresent(getProperties, "hipGetDevicePropertiesR0600"))
+      throw Error(ErrorKind::System, "the HIP runtime is older than HIP 6");
+    library.bind(deviceGetPciBusId, "hipDeviceGetPCIBusId");
+    library.bind(deviceCanAccessPeer, "hipDeviceCanAccessPeer");
+    library.bind(memGetInfo, "hipMemGetInfo");
+    library.bind(memAlloc, "hipMalloc");
+    library.bind(memFree, "hipFree");
+    library.bind(hostAlloc, "hipHostMalloc");
+    library.bind(hostFree, "hipHostFree");
+    library.bind(memsetAsync, "hipMemsetD8Async");
+    library.bind(ipcGetHandle, "hipIpcGetMemHandle");
+    library.bind(ipcOpenHandle, "hipIpcOpenMemHandle");
+    library.bind(ipcCloseHandle, "hipIpcCloseMemHandle");
+    library.bind(streamCreate, "hipStreamCreateWithFlags");
+    library.bind(streamQuery, "hipStreamQuery");
+    library.bind(exchangeCaptureMode, "hipThreadExchangeStreamCaptureMode");
+    library.bind(eventCreate, "hipEventCreateWithFlags");
+    library.bind(eventDestroy, "hipEventDestroy");
+    library.bind(eventRecord, "hipEventRecord");
+    library.bind(eventQuery, "hipEventQuery");
+    library.bind(eventElapsedTime, "hipEventElapsedTime");
+    library.bind(occupancy,
+                 "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor");
+    library.bind(launchKernel, "hipModuleLaunchKernel");
+
+    library.bind(getErrorString, "hipGetErrorString");
+    library.bind(getLastError, "hipGetLastError");
+    library.bind(getDeviceCount, "hipGetDeviceCount");
+    library.bind(getDevice, "hipGetDevice");
+    library.bind(setDevice, "hipSetDevice");
+    library.bind(deviceEnablePeerAccess, "hipDeviceEnablePeerAccess");
+    library.bind(mallocWithFlags, "hipExtMallocWithFlags");
+    library.bind(memcpyAsync, "hipMemcpyAsync");
+    library.bind(streamGetCaptureInfo, "hipStreamGetCaptureInfo");
+    library.bind(moduleLoadData, "hipModuleLoadData");
+    library.bind(moduleGetFunction, "hipModuleGetFunction");
+  }
+
+  /// HIP keeps a thread's last error, which torch would take for its own.
+  std::string takeError(int status) const {
+    getLastError();
+    return concat(getErrorString(status), " (HIP error ", status, ")");
+  }
+
+  const char *(*getErrorString)(int status);
+  int (*getLastError)();
+  int (*getDeviceCount)(int *count);
+  int (*getProperties)(DeviceProperties *properties, int device);
+  int (*getDevice)(int *device);
+  int (*setDevice)(int device);
+  int (*deviceEnablePeerAccess)(int peer, unsigned flags);
+  int (*mallocWithFlags)(uint64_t *address, size_t bytes, unsigned flags);
+  int (*memcpyAsync)(uint64_t to, uint64_t from, size_t bytes, int kind,
+                     Stream stream);
+  int (*streamGetCaptureInfo)(Stream stream, int *status,
+                              unsigned long long *id);
+  int (*moduleLoadData)(void **module, const void *image);
+  int (*moduleGetFunction)(void **function, void *module, const char *name);
+};
+
+class HipDevice final : public GpuDevice {
+public:
+  HipDevice(const HipApi &hip, int ordinal)
+      : GpuDevice(Platform::Hip, ordinal, hip), hip(hip) {
+    DeviceProperties properties{};
+    check(hip.getProperties(&properties, ordinal), "read the properties");
+    arch = baseAmdArch(properties.gcnArchName);
+    multiprocessors = properties.multiProcessorCount;
+    maxSharedBytes = static_cast<int>(properties.sharedMemPerBlock);
+    maxThreadsAlongX = UINT32_MAX;
+    hostAllocFlags = Portable | Mapped | Coherent;
+  }
+
+private:
+  intptr_t enter() override {
+    int current = 0;
+    check(hip.getDevice(&current), "find the current device");
+    if (current != ordinal)
+      check(hip.setDevice(ordinal), "select the device");
+    return current;
+  }
+
+  void leave(intptr_t previous) override {
+    if (previous != ordinal)
+      hip.setDevice(static_cast<int>(previous));
+  }
+
+  std::string takeError(int status) override { return hip.takeError(status); }
+
+  int allocateUncached(uint64_t *address, uint64_t bytes) override {
+    return hip.mallocWithFlags(address, bytes, DeviceMallocUncached);
+  }
+
+  int enablePeer(GpuDevice &peer) override {
+    return hip.deviceEnablePeerAccess(peer.ordinal, 0);
+  }
+
+  int copyAsync(uint64_t to, uint64_t from, uint64_t bytes,
+                Stream stream) override {
+    return hip.memcpyAsync(to, from, bytes, MemcpyDefault, stream);
+  }
+
+  int getCaptureInfo(Stream stream, int *status,
+                     unsigned long long *id) override {
+    return hip.streamGetCaptureInfo(stream, status, id);
+  }
+
+  void *loadFunction(const CodeObject &code) override {
+    checkAmdCodeObject(code, arch);
+    void *module = nullptr;
+    check(hip.moduleLoadData(&module, code.binary.data()),
+          "load " + code.symbol);
+    void *function = nullptr;
+    check(hip.moduleGetFunction(&function, module, code.symbol.c_str()),
+          "find " + code.symbol);
+    return function;
+  }
+
+  const HipApi &hip;
+};
+
+} // namespace
+
+Driver openHipDriver() {
+  Driver driver;
+  try {
+    requestHardwareQueues();
+    static const HipApi hip;
+    int count = 0;
+    int status = hip.getDeviceCount(&count);
+    driver.absence =
+        status ? hip.takeError(status) : "the HIP runtime lists no device";
+    for (int ordinal = 0; status == 0 && ordinal < count; ++ordinal)
+      driver.devices.push_back(std::make_unique<HipDevice>(hip, ordinal));
+  } catch (const Error &error) {
+    driver.absence = error.what();
+  }
+  return driver;
+}
+
+} // namespace symtile
