@@ -47,6 +47,8 @@ class Kernel(Function):
 
     __name__: str
     __qualname__: str
+    # Without this, Python would iterate through `__getitem__` for ever.
+    __iter__ = None
 
     def __init__(self, fn: FunctionType, do_not_specialize: Iterable[str | int] = ()) -> None:
         super().__init__(fn)

@@ -1,8 +1,9 @@
 """What one compilation shares between all of the functions that it inlines."""
 
 import builtins
+import gc
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 from symtile.frontend.source import Function
@@ -76,5 +77,8 @@ class Context:
         for holder in (owner, *classes):
             namespace = getattr(holder, "__dict__", {})
             if name in namespace and namespace[name] is value:
+                if isinstance(namespace, MappingProxyType):
+                    # A class shows only a view of its dict, and a launch checks the dict itself.
+                    (namespace,) = gc.get_referents(namespace)
                 return self._read(namespace, name, value)
         return _imported(name, value)

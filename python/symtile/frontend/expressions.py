@@ -86,6 +86,8 @@ class Expressions:
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
         if isinstance(function, Function):
             return self.inline(function, args, kwargs)
+        if function is getattr and len(args) >= 2 and hasattr(args[0], args[1]):
+            return self._attribute(args[0], args[1])
         return implementation(function)(*args, **kwargs)
 
     def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -111,15 +113,18 @@ class Expressions:
         return value
 
     def _on_attribute(self, node: ast.Attribute) -> Value:
-        owner = self.evaluate(node.value)
+        return self._attribute(self.evaluate(node.value), node.attr)
+
+    def _attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, tensor):
-            return getattr(owner, node.attr)
-        if isinstance(owner, int | float | str | tuple) and not hasattr(owner, node.attr):
-            if node.attr == "value":
+            return getattr(owner, name)
+        if isinstance(owner, int | float | str | tuple) and not hasattr(owner, name):
+            # Triton would hold a constexpr or a scalar here, and its kernels treat it as one.
+            if name == "value":
                 return owner
             if is_number(owner):
-                return getattr(to_tensor(owner), node.attr)
-        return self.context.attribute(owner, node.attr)
+                return getattr(to_tensor(owner), name)
+        return self.context.attribute(owner, name)
 
     def _on_subscript(self, node: ast.Subscript) -> Value:
         owner, index = self.evaluate(node.value), self.evaluate(node.slice)
