@@ -26,7 +26,7 @@ def AccessOpInterface : OpInterface<"AccessOpInterface"> {
   let cppNamespace = "::symtile";
   let description = "An op that touches `base[offsets]` where `mask` is set.";
   let methods = [
-    InterfaceMethod<"", "::mlir::TypedValue<PointerType>", "getBase">,
+    InterfaceMethod<"", "::mlir::TypedValue<::symtile::PointerType>", "getBase">,
     InterfaceMethod<"", "::mlir::Value", "getOffsets">,
     InterfaceMethod<"Null if there is none.", "::mlir::Value", "getMask">,
   ];

@@ -48,6 +48,7 @@ class Symtile_ShapeOp<string mnemonic, Type source>
 }
 
 def SplatOp : Symtile_ShapeOp<"splat", Number> {
+  let hasVerifier = 0;
   let summary = "A tile with one scalar everywhere";
   let description = [{
     ```mlir

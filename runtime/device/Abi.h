@@ -53,6 +53,10 @@ struct Record {
   char text[RecordTextBytes];
 };
 
+/// How a wait that gave up ends its clock, which is otherwise not negative.
+inline constexpr int64_t TimedOut = -1;
+inline constexpr int64_t Aborted = -2;
+
 inline constexpr uint32_t PrintRecords = 8192;
 
 /// Host memory that the device reads and writes, never with read-modify-write
@@ -213,6 +217,10 @@ struct CpuHost {
   void (*pause)();
   uint64_t (*nanoseconds)();
 };
+
+/// The start of a block's shared memory belongs to the device library. A code
+/// object's size of shared memory includes it.
+inline constexpr uint32_t CpuLibrarySharedBytes = 64;
 
 using CpuEntry = void(const void *parameters);
 

@@ -1,0 +1,87 @@
+# The compiler: its dialect, passes and lowering, built once as objects and
+# linked twice. The Python extension takes LLVM's archives, so that it stands
+# alone; the plugin takes the shared libraries that mlir-opt itself uses.
+
+set(llvm_bin ${SYMTILE_LLVM_ROOT}/bin)
+set(llvm_lib ${SYMTILE_LLVM_ROOT}/lib)
+if(NOT EXISTS ${llvm_bin}/mlir-tblgen)
+  message(FATAL_ERROR "No MLIR in ${SYMTILE_LLVM_ROOT}; set SYMTILE_LLVM_ROOT")
+endif()
+
+# symtile_tablegen(SOURCE OUTPUT FLAG...) writes OUTPUT under the build folder.
+function(symtile_tablegen source output)
+  set(path ${PROJECT_BINARY_DIR}/${output})
+  add_custom_command(
+    OUTPUT ${path}
+    COMMAND ${llvm_bin}/mlir-tblgen ${ARGN} -I ${PROJECT_SOURCE_DIR}
+            -I ${SYMTILE_LLVM_ROOT}/include ${PROJECT_SOURCE_DIR}/${source}
+            --write-if-changed -o ${path} -d ${path}.d
+    DEPENDS ${PROJECT_SOURCE_DIR}/${source}
+    DEPFILE ${path}.d)
+  set(generated ${generated} ${path} PARENT_SCOPE)
+endfunction()
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/dialect ${PROJECT_BINARY_DIR}/passes
+     ${PROJECT_BINARY_DIR}/lowering ${SYMTILE_PACKAGE_DIR}/lib)
+foreach(part Dialect:dialect Enums:enum Types:typedef Attributes:attrdef
+             Interfaces:op-interface Ops:op)
+  string(REPLACE ":" ";" part ${part})
+  list(GET part 0 name)
+  list(GET part 1 kind)
+  symtile_tablegen(dialect/Ops.td dialect/${name}.h.inc -gen-${kind}-decls)
+  symtile_tablegen(dialect/Ops.td dialect/${name}.cpp.inc -gen-${kind}-defs)
+endforeach()
+symtile_tablegen(passes/Passes.td passes/Passes.h.inc
+                 -gen-pass-decls -name Rewrite)
+symtile_tablegen(lowering/Passes.td lowering/Passes.h.inc
+                 -gen-pass-decls -name Lowering)
+add_custom_target(symtile-generated DEPENDS ${generated})
+
+add_library(symtile-mlir-headers INTERFACE)
+target_include_directories(symtile-mlir-headers SYSTEM INTERFACE
+                           ${SYMTILE_LLVM_ROOT}/include ${PROJECT_BINARY_DIR})
+add_dependencies(symtile-mlir-headers symtile-generated)
+
+file(GLOB pipeline_sources CONFIGURE_DEPENDS dialect/*.cpp passes/*.cpp
+     lowering/*.cpp lowering/distribute/*.cpp lowering/*/Hooks.cpp)
+add_library(symtile-pipeline OBJECT ${pipeline_sources})
+target_link_libraries(symtile-pipeline PUBLIC symtile-mlir-headers)
+target_precompile_headers(symtile-pipeline PRIVATE cmake/Precompiled.h)
+# The time of a compilation goes to LLVM's code, not to ours.
+target_compile_options(symtile-pipeline PRIVATE -O1
+                       -Xclang -fno-pch-timestamp)
+
+function(symtile_compiles_like_pipeline target)
+  target_link_libraries(${target} PRIVATE symtile-mlir-headers)
+  target_compile_options(${target} PRIVATE -O1)
+endfunction()
+
+file(GLOB codegen_sources CONFIGURE_DEPENDS lowering/codegen/*.cpp
+     lowering/*/Package.cpp)
+add_library(symtile-codegen OBJECT ${codegen_sources})
+symtile_compiles_like_pipeline(symtile-codegen)
+
+set(shared_llvm ${llvm_lib}/libMLIR.so ${llvm_lib}/libLLVM.so)
+add_library(SymtilePlugin MODULE lowering/plugin/Plugin.cpp)
+symtile_compiles_like_pipeline(SymtilePlugin)
+target_link_libraries(SymtilePlugin PRIVATE symtile-pipeline ${shared_llvm})
+set_target_properties(SymtilePlugin PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${SYMTILE_PACKAGE_DIR}/lib)
+
+# LLVM's CMake targets name the shared library, which needs z3 and ICU. lld
+# takes from these archives only the members that are used.
+file(GLOB archives ${llvm_lib}/libMLIR*.a ${llvm_lib}/libLLVM*.a
+     ${llvm_lib}/libPolly*.a ${llvm_lib}/liblldELF.a ${llvm_lib}/liblldCommon.a)
+list(FILTER archives EXCLUDE REGEX "/lib[A-Za-z]*(Test|CAPI|TableGen|Tblgen)")
+Python_add_library(_compiler MODULE WITH_SOABI python/bindings/Compiler.cpp)
+symtile_compiles_like_pipeline(_compiler)
+target_link_libraries(_compiler PRIVATE pybind11::headers symtile-pipeline
+                      symtile-codegen ${archives} z zstd)
+file(WRITE ${PROJECT_BINARY_DIR}/compiler.map
+     "{ global: PyInit__compiler; local: *; };\n")
+target_link_options(_compiler PRIVATE -s -Wl,--build-id
+                    -Wl,--version-script=${PROJECT_BINARY_DIR}/compiler.map)
+set_target_properties(_compiler PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${SYMTILE_PACKAGE_DIR})
+
+add_subdirectory(runtime/device)

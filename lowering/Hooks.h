@@ -1,0 +1,55 @@
+//===- Hooks.h - Where the lowering differs between targets -----*- C++ -*-===//
+//
+// Most differences are in the device library. These are the ones that have to
+// be made in the IR.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SYMTILE_LOWERING_HOOKS_H
+#define SYMTILE_LOWERING_HOOKS_H
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace symtile {
+
+class Emitter;
+
+/// One aligned access of 1 to 16 bytes.
+struct Transfer {
+  mlir::Value address;
+  /// i8, i16, i32, or a vector of 2 or 4 i32.
+  mlir::Type type;
+  unsigned bytes;
+  /// Null if it always happens.
+  mlir::Value mask;
+  /// It goes to memory every time, whole.
+  bool isVolatile;
+  /// A peer may have written the memory since the kernel began.
+  bool mayBeSymmetric;
+};
+
+class Hooks {
+public:
+  virtual ~Hooks() = default;
+
+  virtual unsigned globalSpace() const { return 1; }
+  virtual unsigned sharedSpace() const { return 3; }
+  virtual unsigned stackSpace() const { return 0; }
+  virtual void markKernel(mlir::LLVM::LLVMFuncOp kernel,
+                          unsigned threads) const = 0;
+
+  /// Zero where masked off.
+  virtual mlir::Value load(Emitter &e, const Transfer &transfer) const;
+  virtual void store(Emitter &e, const Transfer &transfer,
+                     mlir::Value value) const;
+  /// f32 to the bits of the nearest bf16.
+  virtual mlir::Value roundToBFloat(Emitter &e, mlir::Value value) const;
+};
+
+const Hooks &amdgpuHooks();
+const Hooks &nvptxHooks();
+const Hooks &cpuHooks();
+
+} // namespace symtile
+
+#endif // SYMTILE_LOWERING_HOOKS_H

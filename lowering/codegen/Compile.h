@@ -1,0 +1,42 @@
+//===- Compile.h - From the dialect's text to a code object -----*- C++ -*-===//
+
+#ifndef SYMTILE_LOWERING_CODEGEN_COMPILE_H
+#define SYMTILE_LOWERING_CODEGEN_COMPILE_H
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace symtile {
+
+struct Request {
+  /// A module with one kernel.
+  std::string source;
+  std::string target;
+  /// The path of the device library's bitcode.
+  std::string library;
+  /// Keep the text of every stage too.
+  bool stages;
+};
+
+struct Compilation {
+  /// Empty on success.
+  std::string error;
+  /// File, line and column of the error, then of the calls that led to it.
+  std::vector<std::tuple<std::string, unsigned, unsigned>> trace;
+
+  std::string symbol, binary;
+  unsigned threads = 0, waveSize = 0, sharedBytes = 0;
+  bool communicates = false, waits = false;
+
+  std::string mlir, llvm, assembly;
+  /// Each pass's name, and the module after it.
+  std::vector<std::pair<std::string, std::string>> passes;
+};
+
+/// Safe to call from several threads at once.
+Compilation compile(const Request &request);
+
+} // namespace symtile
+
+#endif // SYMTILE_LOWERING_CODEGEN_COMPILE_H

@@ -1,0 +1,138 @@
+//===- Emit.cpp - LLVM's half of a compilation ----------------------------===//
+
+#include "lowering/codegen/Emit.h"
+
+#include "lowering/codegen/Backend.h"
+
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+using namespace llvm;
+using symtile::Backend;
+using symtile::Family;
+
+static Backend backendOf(const symtile::Target &target) {
+  if (target.family == Family::Cpu)
+    return symtile::cpuBackend();
+  return target.family == Family::Amdgpu ? symtile::amdgpuBackend(target.name)
+                                         : symtile::nvptxBackend();
+}
+
+static Error linkLibrary(Module &module, StringRef path) {
+  auto file = MemoryBuffer::getFile(path);
+  if (!file)
+    return createFileError(path, file.getError());
+  auto library = getOwningLazyBitcodeModule(std::move(*file), module.getContext());
+  if (!library)
+    return createFileError(path, library.takeError());
+  if ((*library)->getTargetTriple().getArch() != module.getTargetTriple().getArch())
+    return createStringError(path + " is the device library of another target");
+  if (Linker::linkModules(module, std::move(*library), Linker::LinkOnlyNeeded))
+    return createStringError("cannot link " + path);
+  return Error::success();
+}
+
+/// Leaves only what a driver looks up visible, all for the same processor.
+static void seal(Module &module, Function *entry) {
+  for (Function &function : module) {
+    if (&function != entry && !function.isDeclaration())
+      function.setLinkage(Function::InternalLinkage);
+    for (StringRef name : {"target-cpu", "target-features", "tune-cpu"})
+      function.removeFnAttr(name);
+    if (!function.isIntrinsic())
+      function.setDoesNotThrow();
+  }
+}
+
+static Error optimize(Module &module, TargetMachine &machine, bool isSimd) {
+  PipelineTuningOptions tuning;
+  tuning.LoopVectorization = isSimd;
+  tuning.LoopInterleaving = false;
+  tuning.SLPVectorization = false;
+  PassBuilder builder(&machine, tuning);
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager sccs;
+  ModuleAnalysisManager modules;
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(sccs);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, sccs, modules);
+
+  // A lane's vectors are only lists of registers. Taken apart first, the many
+  // elements that nothing reads, such as most offsets, cost nothing later.
+  std::string pipeline = "always-inline,";
+  if (!isSimd)
+    pipeline += "function(scalarizer,dce,early-cse),";
+  ModulePassManager passes;
+  if (Error error = builder.parsePassPipeline(passes, pipeline + "default<O3>"))
+    return error;
+  passes.run(module, modules);
+  return Error::success();
+}
+
+static std::string generate(Module &module, TargetMachine &machine,
+                            CodeGenFileType type) {
+  SmallString<0> output;
+  raw_svector_ostream stream(output);
+  legacy::PassManager passes;
+  machine.addPassesToEmitFile(passes, stream, nullptr, type);
+  passes.run(module);
+  return std::string(output);
+}
+
+/// LLVM's own handler would end the process.
+static void collectError(const DiagnosticInfo *diagnostic, void *errors) {
+  if (diagnostic->getSeverity() != DS_Error)
+    return;
+  raw_string_ostream stream(*static_cast<std::string *>(errors));
+  DiagnosticPrinterRawOStream printer(stream);
+  diagnostic->print(printer);
+}
+
+Error symtile::emit(Module &module, const symtile::Target &target,
+                    const Request &request, Compilation &result) {
+  module.getContext().setDiagnosticHandlerCallBack(collectError, &result.error);
+  Backend backend = backendOf(target);
+  Triple triple(backend.triple);
+  const llvm::Target *registered = TargetRegistry::lookupTarget(triple, result.error);
+  if (!registered)
+    return createStringError(result.error);
+  TargetOptions options;
+  options.MCOptions.AsmVerbose = request.stages && target.family != Family::Nvptx;
+  std::unique_ptr<TargetMachine> machine(registered->createTargetMachine(
+      triple, backend.processor, backend.features, options, Reloc::PIC_,
+      std::nullopt, CodeGenOptLevel::Aggressive));
+  module.setTargetTriple(triple);
+  module.setDataLayout(machine->createDataLayout());
+
+  Function *entry =
+      backend.makeEntry(*module.getFunction(result.symbol), result.threads);
+  if (Error error = linkLibrary(module, request.library))
+    return error;
+  seal(module, entry);
+  if (Error error = optimize(module, *machine, target.waveSize == 1))
+    return error;
+
+  if (request.stages) {
+    raw_string_ostream(result.llvm) << module;
+    result.assembly =
+        generate(*CloneModule(module), *machine, CodeGenFileType::AssemblyFile);
+  }
+  result.binary = generate(module, *machine, backend.output);
+  if (!result.error.empty())
+    return createStringError(result.error);
+  if (backend.output == CodeGenFileType::ObjectFile)
+    return linkShared(result.binary).moveInto(result.binary);
+  return Error::success();
+}

@@ -1,0 +1,191 @@
+//===- Emitter.cpp - The state of one kernel's lowering -------------------===//
+
+#include "lowering/distribute/Emitter.h"
+
+#include "runtime/device/Abi.h"
+
+using namespace mlir;
+using namespace symtile;
+
+static const Hooks &hooksOf(Family family) {
+  if (family == Family::Cpu)
+    return cpuHooks();
+  return family == Family::Amdgpu ? amdgpuHooks() : nvptxHooks();
+}
+
+Emitter::Emitter(func::FuncOp kernel, const Target &target, BlockShape block)
+    : VectorBuilder(kernel.getLoc(), kernel), target(target),
+      hooks(hooksOf(target.family)), block(block), contiguity(kernel),
+      kernel(kernel) {
+  SmallVector<Type> parameters{
+      LLVM::LLVMPointerType::get(getContext(), hooks.globalSpace())};
+  for (Type type : kernel.getArgumentTypes())
+    parameters.push_back(lowerType(type));
+  function = LLVM::LLVMFuncOp::create(
+      *this, kernel.getName(),
+      LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(getContext()),
+                                  parameters));
+  hooks.markKernel(function, block.threads());
+  setInsertionPointToStart(function.addEntryBlock(*this));
+  mapping.map(kernel.getArguments(), function.getArguments().drop_front());
+
+  threadId = i32(0);
+  if (block.threads() > 1)
+    threadId = mask(call("thread_id", getI32Type()), block.threads() - 1);
+  failedSlot = stackSlot(getI1Type());
+  Value failed = integer(getI1Type(), 0);
+  if (kernel->hasAttr(CommunicatesAttr))
+    failed = isNonzero(call("has_failed", getI32Type(), state()));
+  LLVM::StoreOp::create(*this, failed, failedSlot);
+}
+
+LogicalResult Emitter::finish() {
+  if (sharedBytes > target.sharedLimit) {
+    function.erase();
+    return kernel.emitError()
+           << "this kernel needs " << sharedBytes << " bytes of shared memory; "
+           << target.name << " has " << target.sharedLimit;
+  }
+  if (target.family == Family::Cpu)
+    sharedBytes += abi::CpuLibrarySharedBytes;
+  function->setAttr(
+      LaunchAttr,
+      getDictionaryAttr({
+          {"threads", getI64IntegerAttr(block.threads())},
+          {"shared_bytes", getI64IntegerAttr(sharedBytes)},
+          {"communicates", getBoolAttr(kernel->hasAttr(CommunicatesAttr))},
+          {"waits", getBoolAttr(waits)},
+      }));
+  kernel.erase();
+  return success();
+}
+
+void Emitter::define(Value original, Value lowered) {
+  if (!isTile(original.getType()))
+    lowered = at(lowered, 0);
+  else if (!isa<VectorType>(lowered.getType()))
+    lowered = join(lowered);
+  mapping.map(original, lowered);
+}
+
+Type Emitter::lowerType(Type type) {
+  if (isa<PointerType>(type))
+    return LLVM::LLVMPointerType::get(getContext(), hooks.globalSpace());
+  if (auto tile = dyn_cast<RankedTensorType>(type))
+    return VectorType::get(Layout::of(tile, block).numRegisters(),
+                           lowerType(tile.getElementType()));
+  if (type.isBF16() || type.getIntOrFloatBitWidth() == 8)
+    return getIntegerType(type.getIntOrFloatBitWidth());
+  return type;
+}
+
+Value Emitter::call(StringRef name, Type result, ArrayRef<Value> arguments) {
+  LLVM::LLVMFuncOp &callee = callees[name];
+  std::string symbol = ("symtile_" + name).str();
+  if (!callee)
+    callee = kernel->getParentOfType<ModuleOp>().lookupSymbol<LLVM::LLVMFuncOp>(
+        symbol);
+  if (!callee) {
+    InsertionGuard guard(*this);
+    setInsertionPoint(function);
+    callee = LLVM::LLVMFuncOp::create(
+        *this, symbol,
+        LLVM::LLVMFunctionType::get(
+            result ? result : LLVM::LLVMVoidType::get(getContext()),
+            llvm::to_vector(ValueRange(arguments).getTypes())));
+  }
+  return LLVM::CallOp::create(*this, callee, arguments).getResult();
+}
+
+Value Emitter::bytes(StringRef data) {
+  LLVM::GlobalOp &global = constants[data];
+  if (!global) {
+    InsertionGuard guard(*this);
+    setInsertionPoint(function);
+    global = LLVM::GlobalOp::create(
+        *this, LLVM::LLVMArrayType::get(getI8Type(), data.size()),
+        /*isConstant=*/true, LLVM::Linkage::Internal,
+        (kernel.getName() + "_constant" + Twine(constants.size())).str(),
+        getStringAttr(data), /*alignment=*/16, hooks.globalSpace());
+  }
+  return LLVM::AddressOfOp::create(*this, global);
+}
+
+Value Emitter::stackSlot(Type type) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&function.front());
+  return LLVM::AllocaOp::create(
+      *this, LLVM::LLVMPointerType::get(getContext(), hooks.stackSpace()), type,
+      i32(1), /*alignment=*/64);
+}
+
+Value Emitter::advance(Value pointer, Type element, Value offset) {
+  return LLVM::GEPOp::create(*this,
+                             withElement(offset.getType(), pointer.getType()),
+                             element, pointer, offset);
+}
+
+Value Emitter::addressOf(Value pointer) {
+  return LLVM::PtrToIntOp::create(*this, getI64Type(), pointer);
+}
+
+Value Emitter::pointerTo(Value address) {
+  return LLVM::IntToPtrOp::create(*this, state().getType(), address);
+}
+
+Value Emitter::threadIndex(const Layout &layout, uint32_t kept) {
+  // Thread bits that move by the same distance share one mask and shift.
+  std::map<int, uint32_t> bitsByDistance;
+  for (auto [bit, basis] : llvm::enumerate(layout.threads()))
+    if (uint32_t packed = packBits(basis, kept))
+      bitsByDistance[llvm::countr_zero(packed) - static_cast<int>(bit)] |=
+          1U << bit;
+  Value index = i32(0);
+  for (auto [distance, bits] : bitsByDistance) {
+    Value field = mask(threadId, bits);
+    index = add(index, distance < 0 ? shiftRight(field, -distance)
+                                    : shiftLeft(field, distance));
+  }
+  return index;
+}
+
+Value Emitter::isOwner(const Layout &layout) {
+  uint32_t copies = layout.copyBits();
+  return copies ? isZero(mask(threadId, copies)) : Value();
+}
+
+void Emitter::syncThreads() {
+  if (block.threads() > 1)
+    call("sync_threads", {});
+}
+
+void Emitter::beginOp(Operation *op) {
+  setLoc(op->getLoc());
+  opUsedShared = false;
+}
+
+Value Emitter::useShared(unsigned size) {
+  if (std::exchange(opUsedShared, true))
+    syncThreads();
+  sharedBytes = std::max(sharedBytes, size);
+  return call("shared",
+              LLVM::LLVMPointerType::get(getContext(), hooks.sharedSpace()));
+}
+
+void Emitter::markFailed(Value failed) {
+  Value before = LLVM::LoadOp::create(*this, getI1Type(), failedSlot);
+  LLVM::StoreOp::create(*this, either(before, failed), failedSlot);
+}
+
+void Emitter::exitIfAnyFailed(Value failed) {
+  Value vote = LLVM::LoadOp::create(*this, getI1Type(), failedSlot);
+  if (failed)
+    vote = either(vote, failed);
+  if (block.threads() > 1)
+    vote = isNonzero(call("vote", getI32Type(), resize(vote, getI32Type())));
+  exitIf(vote);
+  // Known now, which frees its register.
+  LLVM::StoreOp::create(*this, integer(getI1Type(), 0), failedSlot);
+}
+
+void Emitter::exitIf(Value condition) { ExitOp::create(*this, condition); }

@@ -1,0 +1,95 @@
+//===- Emitter.h - The state of one kernel's lowering -----------*- C++ -*-===//
+
+#ifndef SYMTILE_LOWERING_DISTRIBUTE_EMITTER_H
+#define SYMTILE_LOWERING_DISTRIBUTE_EMITTER_H
+
+#include "lowering/Hooks.h"
+#include "lowering/Target.h"
+#include "lowering/distribute/VectorBuilder.h"
+#include "passes/Contiguity.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace symtile {
+
+/// Builds the thread's function beside the tile kernel, which stays whole until
+/// the end so that its types and facts can be consulted.
+class Emitter : public VectorBuilder {
+public:
+  Emitter(mlir::func::FuncOp kernel, const Target &target, BlockShape block);
+
+  /// Replaces the tile kernel, unless the result exceeds the target.
+  mlir::LogicalResult finish();
+
+  const Target &target;
+  const Hooks &hooks;
+  const BlockShape block;
+  const Contiguity contiguity;
+  /// From the kernel's values to the thread's.
+  mlir::IRMapping mapping;
+
+  /// Null stays null.
+  Value operator[](Value original) const {
+    return original ? mapping.lookup(original) : Value();
+  }
+  /// Gives `original` its value, which for a scalar may be a vector of one.
+  void define(Value original, Value lowered);
+  Layout layoutOf(Value original) const {
+    return Layout::of(original.getType(), block);
+  }
+  /// bf16 and FP8 are held as integers, which every back end moves faithfully.
+  mlir::Type lowerType(mlir::Type type);
+
+  bool isSimd() const { return block.waveSize == 1; }
+  bool usesProxy() const { return kernel->hasAttr(ProxyAttr); }
+  Value state() { return function.getArgument(0); }
+  Value thread() const { return threadId; }
+
+  /// Calls the device library. Null if `result` is.
+  Value call(llvm::StringRef name, mlir::Type result,
+             llvm::ArrayRef<Value> arguments = {});
+  /// The address of constant data, aligned to 16.
+  Value bytes(llvm::StringRef data);
+  /// Room for a value on the thread's stack.
+  Value stackSlot(mlir::Type type);
+  Value advance(Value pointer, mlir::Type element, Value offset);
+  Value addressOf(Value pointer);
+  Value pointerTo(Value address);
+
+  /// The part of its elements' indices that this thread's number decides, with
+  /// only the `kept` bits, packed.
+  Value threadIndex(const Layout &layout, uint32_t kept = ~0U);
+  /// Whether this thread owns the elements it holds. Null if all threads do.
+  Value isOwner(const Layout &layout);
+
+  void syncThreads();
+  /// Shared memory for the current op. From an op's second use on, this waits
+  /// until the last has been read.
+  Value useShared(unsigned size);
+  void beginOp(mlir::Operation *op);
+
+  /// Notes that this thread saw a fault, for the block's next vote.
+  void markFailed(Value failed);
+  /// A barrier, after which the block exits if any thread passed true or has
+  /// been marked.
+  void exitIfAnyFailed(Value failed = {});
+  /// The condition is the same in all threads.
+  void exitIf(Value condition);
+
+  /// Set once the kernel may wait for another block.
+  bool waits = false;
+
+private:
+  mlir::func::FuncOp kernel;
+  mlir::LLVM::LLVMFuncOp function;
+  Value threadId, failedSlot;
+  llvm::StringMap<mlir::LLVM::GlobalOp> constants;
+  llvm::StringMap<mlir::LLVM::LLVMFuncOp> callees;
+  unsigned sharedBytes = 0;
+  bool opUsedShared = false;
+};
+
+} // namespace symtile
+
+#endif // SYMTILE_LOWERING_DISTRIBUTE_EMITTER_H

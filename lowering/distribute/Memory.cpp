@@ -1,0 +1,206 @@
+//===- Memory.cpp - Pointers, loads and stores ----------------------------===//
+
+#include "lowering/distribute/Lower.h"
+
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace symtile;
+
+/// The axis along which the first registers are neighbours, and how many are.
+static std::pair<unsigned, unsigned> registerRun(Emitter &e,
+                                                 AccessOpInterface op) {
+  ArrayRef<int64_t> shape = shapeOf(op.getOffsets().getType());
+  Layout layout = e.layoutOf(op.getOffsets());
+  for (unsigned axis = 0; axis < shape.size(); ++axis) {
+    uint32_t bits = axisBits(shape, axis);
+    if (unsigned run = layout.run(bits & -bits); run > 1)
+      return {axis, std::min<unsigned>(run, shape[axis])};
+  }
+  return {0, 1};
+}
+
+unsigned Pieces::widest(Emitter &e, AccessOpInterface op) {
+  auto [axis, run] = registerRun(e, op);
+  return std::min(run, e.contiguity.vectorWidth(op, axis));
+}
+
+Pieces::Pieces(Emitter &e, AccessOpInterface op, unsigned width)
+    : layout(e.layoutOf(op.getOffsets())), width(width),
+      element(e.lowerType(op.getBase().getType().getElementType())), e(e),
+      op(op), owner(e.isOwner(layout)) {}
+
+SmallVector<unsigned> Pieces::starts() const {
+  SmallVector<unsigned> registers;
+  for (unsigned reg = 0; reg < layout.numRegisters(); reg += width)
+    registers.push_back(reg);
+  return registers;
+}
+
+Value Pieces::pointer(unsigned reg) const {
+  return e.advance(e[op.getBase()], element, e.at(e[op.getOffsets()], reg));
+}
+
+Value Pieces::mask(unsigned reg) const {
+  if (!op.getMask() || matchPattern(op.getMask(), m_One()))
+    return {};
+  return e.at(e[op.getMask()], reg);
+}
+
+Value Pieces::ownerMask(unsigned reg) const { return e.both(mask(reg), owner); }
+
+Transfer Pieces::transfer(Value address, Value mask, bool isVolatile) const {
+  unsigned bytes = width * element.getIntOrFloatBitWidth() / 8;
+  Type type = e.getIntegerType(bytes * 8);
+  if (bytes > 4)
+    type = VectorType::get(bytes / 4, e.getI32Type());
+  BlockArgument root = rootOf(op.getBase());
+  bool mayBeSymmetric = !root || cast<PointerType>(root.getType()).isSymmetric();
+  return {address, type, bytes, mask, isVolatile, mayBeSymmetric};
+}
+
+Value Pieces::load(Value address, Value mask, bool isVolatile) const {
+  return e.bitcast(e.hooks.load(e, transfer(address, mask, isVolatile)),
+                   VectorType::get(width, element));
+}
+
+void Pieces::store(Value address, Value mask, bool isVolatile,
+                   Value piece) const {
+  Transfer whole = transfer(address, mask, isVolatile);
+  e.hooks.store(e, whole, e.bitcast(piece, whole.type));
+}
+
+LogicalResult symtile::checkWords(Emitter &e, AccessOpInterface op) {
+  if (wordBytesOf(op) < 16 || Pieces::widest(e, op) == 2)
+    return success();
+  return op->emitError("a 16-byte word needs its two elements to be adjacent, "
+                       "aligned to 16 bytes and under one mask, and that cannot "
+                       "be shown here");
+}
+
+void symtile::lower(Emitter &e, OffsetOp op) {
+  e.define(op, e.advance(e[op.getBase()],
+                         e.lowerType(op.getType().getElementType()),
+                         e[op.getOffset()]));
+}
+
+void symtile::lower(Emitter &e, PointerCastOp op) {
+  Value source = e[op.getSource()];
+  if (!isa<PointerType>(op.getSource().getType()))
+    source = e.pointerTo(source);
+  e.define(op, isa<PointerType>(op.getType()) ? source : e.addressOf(source));
+}
+
+namespace {
+
+/// An access on `cpu`, where a run of any length and alignment is one vector,
+/// and the mask may differ within it.
+class SimdAccess {
+public:
+  SimdAccess(Emitter &e, AccessOpInterface op);
+  Value load();
+  void store(Value value);
+
+private:
+  static unsigned runOf(Emitter &e, AccessOpInterface op);
+  Value masks(unsigned reg, unsigned length) const;
+
+  Emitter &e;
+  mutable AccessOpInterface op;
+  Pieces pieces;
+  unsigned alignment;
+  /// Each run has one mask.
+  bool isUniform = true;
+};
+
+} // namespace
+
+unsigned SimdAccess::runOf(Emitter &e, AccessOpInterface op) {
+  auto [axis, run] = registerRun(e, op);
+  return std::min<int64_t>(run, e.contiguity.of(op.getOffsets())[axis].contiguity);
+}
+
+SimdAccess::SimdAccess(Emitter &e, AccessOpInterface op)
+    : e(e), op(op), pieces(e, op, runOf(e, op)),
+      alignment(op.getBase().getType().getElementBytes()) {
+  if (Value mask = op.getMask())
+    isUniform =
+        e.contiguity.of(mask)[registerRun(e, op).first].constancy >= pieces.width;
+}
+
+Value SimdAccess::masks(unsigned reg, unsigned length) const {
+  if (!op.getMask())
+    return e.integer(VectorType::get(length, e.getI1Type()), 1);
+  return e.slice(e[op.getMask()], reg, length);
+}
+
+Value SimdAccess::load() {
+  unsigned length = pieces.layout.numRegisters();
+  if (pieces.width == 1 && length > 1) {
+    Type type = VectorType::get(length, pieces.element);
+    return LLVM::masked_gather::create(
+        e, type, e.advance(e[op.getBase()], pieces.element, e[op.getOffsets()]),
+        masks(0, length), e.zero(type), e.getI32IntegerAttr(alignment));
+  }
+  Type type = VectorType::get(pieces.width, pieces.element);
+  Values parts;
+  for (unsigned reg : pieces.starts()) {
+    Value pointer = pieces.pointer(reg);
+    auto whole = [&]() -> Value {
+      return LLVM::LoadOp::create(e, type, pointer, alignment);
+    };
+    parts.push_back(isUniform ? e.choose(pieces.mask(reg), whole, e.zero(type))
+                              : LLVM::MaskedLoadOp::create(
+                                    e, type, pointer, masks(reg, pieces.width),
+                                    e.zero(type), alignment));
+  }
+  return e.concat(parts);
+}
+
+void SimdAccess::store(Value value) {
+  unsigned length = pieces.layout.numRegisters();
+  e.when(e.isOwner(pieces.layout), [&] {
+    if (pieces.width == 1 && length > 1) {
+      LLVM::masked_scatter::create(
+          e, value, e.advance(e[op.getBase()], pieces.element, e[op.getOffsets()]),
+          masks(0, length), alignment);
+      return;
+    }
+    for (unsigned reg : pieces.starts()) {
+      Value part = e.slice(value, reg, pieces.width);
+      Value pointer = pieces.pointer(reg);
+      if (isUniform)
+        e.when(pieces.mask(reg),
+               [&] { LLVM::StoreOp::create(e, part, pointer, alignment); });
+      else
+        LLVM::MaskedStoreOp::create(e, part, pointer, masks(reg, pieces.width),
+                                    alignment);
+    }
+  });
+}
+
+void symtile::lower(Emitter &e, LoadOp op) {
+  bool isVolatile = op.getIsVolatile();
+  if (e.isSimd() && !isVolatile)
+    return e.define(op, SimdAccess(e, op).load());
+  Pieces pieces(e, op, Pieces::widest(e, op));
+  Values parts;
+  for (unsigned reg : pieces.starts())
+    parts.push_back(pieces.load(
+        pieces.pointer(reg), isVolatile ? pieces.ownerMask(reg) : pieces.mask(reg),
+        isVolatile));
+  Value result = e.concat(parts);
+  if (usesSharedMemory(op, e.block))
+    result = shareFromOwners(e, result, pieces.layout);
+  e.define(op, result);
+}
+
+void symtile::lower(Emitter &e, StoreOp op) {
+  bool isWords = op.getWord().has_value();
+  if (e.isSimd() && !isWords)
+    return SimdAccess(e, op).store(e[op.getValue()]);
+  Pieces pieces(e, op, Pieces::widest(e, op));
+  for (unsigned reg : pieces.starts())
+    pieces.store(pieces.pointer(reg), pieces.ownerMask(reg), isWords,
+                 e.slice(e[op.getValue()], reg, pieces.width));
+}

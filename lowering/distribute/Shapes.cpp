@@ -1,0 +1,175 @@
+//===- Shapes.cpp - Ops that only move elements ---------------------------===//
+
+#include "lowering/distribute/Lower.h"
+
+using namespace mlir;
+using namespace symtile;
+
+/// A larger tile passes through shared memory in rounds, so that a conversion
+/// never limits how many blocks are resident.
+static constexpr unsigned RoundBytes = 16 * 1024;
+
+Value symtile::pickElements(Emitter &e, Value value, const Layout &from,
+                            const Layout &to,
+                            function_ref<uint32_t(uint32_t)> source) {
+  SmallVector<int32_t> registers;
+  for (unsigned reg = 0; reg < to.numRegisters(); ++reg)
+    registers.push_back(
+        static_cast<int32_t>(from.registerOf(source(to.elementOf(reg)))));
+  return e.pick(value, registers);
+}
+
+namespace {
+
+/// One pass of a tile through shared memory. The `roundBits` of an element's
+/// index say in which round it goes, and the rest, packed, say where.
+class Exchange {
+public:
+  Exchange(Emitter &e, Type element, const Layout &from, const Layout &to);
+  Value run(Value value);
+
+private:
+  /// Calls `access` with each of this thread's vectors in `round`.
+  void forEachVector(const Layout &layout, uint32_t round, Value shared,
+                     function_ref<void(unsigned reg, unsigned width,
+                                       Value pointer, Value inRound)>
+                         access);
+
+  Emitter &e;
+  Type element;
+  unsigned elementBytes;
+  const Layout &from, &to;
+  uint32_t placeBits = 0, roundBits = 0;
+};
+
+} // namespace
+
+Exchange::Exchange(Emitter &e, Type element, const Layout &from,
+                   const Layout &to)
+    : e(e), element(element), elementBytes(element.getIntOrFloatBitWidth() / 8),
+      from(from), to(to), placeBits(from.registerBits()) {
+  for (uint32_t basis : from.threads())
+    placeBits |= basis;
+  unsigned limit = e.isSimd() ? e.target.sharedLimit : RoundBytes;
+  while (elementBytes << llvm::popcount(placeBits) > limit) {
+    // Best is a bit with which every thread takes part in every round.
+    uint32_t common = from.registerBits() & to.registerBits() & placeBits;
+    uint32_t bit = llvm::bit_floor(common >= 16 ? common : placeBits);
+    roundBits |= bit;
+    placeBits &= ~bit;
+  }
+}
+
+void Exchange::forEachVector(
+    const Layout &layout, uint32_t round, Value shared,
+    function_ref<void(unsigned, unsigned, Value, Value)> access) {
+  unsigned width = 1;
+  for (uint32_t basis : layout.registers) {
+    if (packBits(basis, placeBits) != width ||
+        (!e.isSimd() && width * elementBytes == 16))
+      break;
+    width *= 2;
+  }
+  uint32_t byRegister = roundBits & layout.registerBits();
+  uint32_t byThread = roundBits & ~byRegister;
+  Value inRound;
+  if (byThread)
+    inRound = e.compare(arith::CmpIPredicate::eq, e.threadIndex(layout, byThread),
+                        e.i32(packBits(round, byThread)));
+  Value start = e.advance(shared, element, e.threadIndex(layout, placeBits));
+  for (unsigned reg = 0; reg < layout.numRegisters(); reg += width) {
+    uint32_t index = layout.elementOf(reg);
+    if (((index ^ round) & byRegister) == 0)
+      access(reg, width,
+             e.advance(start, element, e.i32(packBits(index, placeBits))),
+             inRound);
+  }
+}
+
+Value Exchange::run(Value value) {
+  auto alignment = [&](unsigned width) {
+    return std::min(16U, width * elementBytes);
+  };
+  std::map<unsigned, Value> parts;
+  for (uint32_t i = 0; i < 1U << llvm::popcount(roundBits); ++i) {
+    uint32_t round = spreadBits(i, roundBits);
+    Value shared = e.useShared(elementBytes << llvm::popcount(placeBits));
+    e.when(e.isOwner(from), [&] {
+      forEachVector(from, round, shared,
+                    [&](unsigned reg, unsigned width, Value at, Value inRound) {
+                      e.when(inRound, [&] {
+                        LLVM::StoreOp::create(e, e.slice(value, reg, width), at,
+                                              alignment(width));
+                      });
+                    });
+    });
+    e.syncThreads();
+    forEachVector(to, round, shared,
+                  [&](unsigned reg, unsigned width, Value at, Value inRound) {
+                    Value part = LLVM::LoadOp::create(
+                        e, VectorType::get(width, element), at, alignment(width));
+                    Value &held = parts[reg];
+                    held = held ? e.select(inRound, part, held) : part;
+                  });
+  }
+  return e.concat(llvm::to_vector(llvm::make_second_range(parts)));
+}
+
+static Value throughShared(Emitter &e, Value value, const Layout &from,
+                           const Layout &to) {
+  Type element = getElementTypeOrSelf(value);
+  if (!element.isInteger(1))
+    return Exchange(e, element, from, to).run(value);
+  Type byte = e.getI8Type();
+  return e.isNonzero(Exchange(e, byte, from, to).run(e.resize(value, byte)));
+}
+
+Value symtile::changeLayout(Emitter &e, Value value, const Layout &from,
+                            const Layout &to) {
+  if (from.threads() != to.threads())
+    return throughShared(e, value, from, to);
+  return pickElements(e, value, from, to, [](uint32_t index) { return index; });
+}
+
+Value symtile::shareFromOwners(Emitter &e, Value value, const Layout &layout) {
+  return layout.copyBits() ? throughShared(e, value, layout, layout) : value;
+}
+
+void symtile::lower(Emitter &e, ArangeOp op) {
+  Layout layout = e.layoutOf(op);
+  SmallVector<int32_t> elements;
+  for (unsigned reg = 0; reg < layout.numRegisters(); ++reg)
+    elements.push_back(static_cast<int32_t>(layout.elementOf(reg)));
+  e.define(op, e.add(e.splat(e.threadIndex(layout), elements.size()),
+                     arith::ConstantOp::create(e, e.getI32VectorAttr(elements))));
+}
+
+void symtile::lower(Emitter &e, SplatOp op) {
+  e.define(op, e.splat(e[op.getSource()], e.layoutOf(op).numRegisters()));
+}
+
+void symtile::lower(Emitter &e, BroadcastOp op) {
+  uint32_t kept = sourceBits(op);
+  e.define(op, pickElements(
+                   e, e[op.getSource()], e.layoutOf(op.getSource()),
+                   e.layoutOf(op),
+                   [&](uint32_t index) { return packBits(index, kept); }));
+}
+
+void symtile::lower(Emitter &e, ReshapeOp op) {
+  e.define(op, e[op.getSource()]);
+}
+
+void symtile::lower(Emitter &e, TakeOp op) {
+  uint32_t along = axisBits(shapeOf(op.getSource().getType()), op.getAxis());
+  e.define(op, pickElements(e, e[op.getSource()], e.layoutOf(op.getSource()),
+                            e.layoutOf(op), [&](uint32_t index) {
+                              return spreadBits(index, ~along) |
+                                     spreadBits(op.getIndex(), along);
+                            }));
+}
+
+void symtile::lower(Emitter &e, ConvertLayoutOp op) {
+  e.define(op, changeLayout(e, e[op.getSource()], e.layoutOf(op.getSource()),
+                            e.layoutOf(op)));
+}

@@ -1,0 +1,31 @@
+//===- Passes.h - Rewrites that know no target ------------------*- C++ -*-===//
+
+#ifndef SYMTILE_PASSES_PASSES_H
+#define SYMTILE_PASSES_PASSES_H
+
+#include "dialect/Layout.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Pass/Pass.h"
+
+namespace symtile {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "passes/Passes.h.inc"
+
+/// The threads that `kernel` runs with, or an error if no GPU has such blocks.
+mlir::FailureOr<BlockShape> blockShapeOf(mlir::func::FuncOp kernel,
+                                         unsigned waveSize);
+
+/// Fails unless every tile in `kernel` has a layout that fits `block`.
+mlir::LogicalResult verifyLayouts(mlir::func::FuncOp kernel, BlockShape block);
+
+/// Whether `op` passes values between threads through shared memory.
+bool usesSharedMemory(mlir::Operation *op, BlockShape block);
+
+} // namespace symtile
+
+#endif // SYMTILE_PASSES_PASSES_H

@@ -1,0 +1,74 @@
+//===- Passes.td - Rewrites that know no target ------------*- tablegen -*-===//
+
+include "mlir/Pass/PassBase.td"
+
+class KernelPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::symtile::SymtileDialect",
+                           "::mlir::arith::ArithDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+def CheckKernel : KernelPass<"symtile-check-kernel"> {
+  let summary = "Refuse what the later passes cannot compile";
+  let description = [{
+    Runs after inlining. Checks the kernel's signature, that every op is one the
+    lowering knows, and that every tile has power-of-two sides and no layout yet.
+  }];
+}
+
+def ExpandRoutes : KernelPass<"symtile-expand-routes"> {
+  let summary = "Turn dispatch and combine into puts and gets";
+  let description = [{
+    One put or get for each column of the routes. A combine issues all its gets
+    before its first addition, so that they are in flight together.
+  }];
+}
+
+def WidenOffsets : KernelPass<"symtile-widen-offsets"> {
+  let summary = "Make the signed arithmetic that feeds offsets 64-bit";
+  let description = [{
+    Only in a `symtile.wide` kernel. Comparisons that share arithmetic with an
+    offset become 64-bit too, so that a mask agrees with its access. Every other
+    use sees the low 32 bits.
+  }];
+}
+
+def LowerRemote : KernelPass<"symtile-lower-remote"> {
+  let summary = "Turn remote accesses into local ones at a peer's offset";
+  let description = [{
+    A put becomes a store, a get a load, and a signal a releasing atomic, each
+    behind a check of its peers. In a `symtile.proxy` kernel the elements for
+    unmapped peers go to a `symtile.proxy` op instead, and the kernel ends with
+    `quiet`.
+  }];
+}
+
+def BoundLoops : KernelPass<"symtile-bound-loops"> {
+  let summary = "Give a deadline to every `while` loop that could be polling";
+  let description = [{
+    That is one that reads memory and holds no wait, which has its own deadline.
+  }];
+}
+
+def AssignLayouts : KernelPass<"symtile-assign-layouts"> {
+  let summary = "Choose which thread holds which element of every tile";
+  let description = [{
+    Large contiguous accesses get coalesced layouts, and the rest follow them.
+    Index arithmetic is recomputed in each layout that needs it; anything else
+    goes through `symtile.convert_layout`. With waves of one lane, the pass also
+    chooses the number of threads.
+  }];
+  let options = [Option<"waveSize", "wave-size", "unsigned", "32",
+                        "Lanes in a wave: 1, 32 or 64">];
+}
+
+def PlaceBarriers : KernelPass<"symtile-place-barriers"> {
+  let summary = "Order the block's conflicting accesses";
+  let description = [{
+    Puts `symtile.sync_threads` between two uses of shared memory, and between a
+    write and another access through the same argument unless both touch each
+    element from one thread.
+  }];
+  let options = [Option<"waveSize", "wave-size", "unsigned", "32",
+                        "Lanes in a wave: 1, 32 or 64">];
+}

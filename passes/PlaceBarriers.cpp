@@ -1,0 +1,175 @@
+//===- PlaceBarriers.cpp - Orders a block's conflicting accesses ----------===//
+
+#include "passes/Passes.h"
+
+namespace symtile {
+#define GEN_PASS_DEF_PLACEBARRIERS
+#include "passes/Passes.h.inc"
+} // namespace symtile
+
+using namespace mlir;
+using namespace symtile;
+
+namespace {
+
+struct Touch {
+  Operation *op;
+  /// Null if it could be any argument.
+  BlockArgument root;
+  bool writes;
+  /// It happened in an earlier iteration, when its operands had other values.
+  bool isStale = false;
+
+  bool operator==(const Touch &) const = default;
+};
+
+/// What some thread may still be doing, since the last barrier.
+struct Pending {
+  SmallVector<Touch> touches;
+  bool readsShared = false;
+
+  /// Returns whether `other` added anything.
+  bool merge(const Pending &other) {
+    size_t before = touches.size();
+    for (const Touch &touch : other.touches)
+      if (!llvm::is_contained(touches, touch))
+        touches.push_back(touch);
+    bool newShared = other.readsShared && !readsShared;
+    readsShared |= other.readsShared;
+    return newShared || touches.size() != before;
+  }
+};
+
+class Placer {
+public:
+  explicit Placer(BlockShape block) : block(block) {}
+  void visit(Block &body, Pending &pending);
+
+private:
+  void visitLoop(Operation *loop, Pending &pending);
+  void visitOp(Operation *op, Pending &pending);
+  bool conflict(const Touch &earlier, const Touch &later) const;
+
+  BlockShape block;
+  /// What each loop's back edge is known to carry, so that nested loops are not
+  /// solved afresh on each visit.
+  llvm::DenseMap<Operation *, Pending> carried;
+};
+
+struct PlaceBarriers : symtile::impl::PlaceBarriersBase<PlaceBarriers> {
+  using PlaceBarriersBase::PlaceBarriersBase;
+  void runOnOperation() override {
+    FailureOr<BlockShape> block = blockShapeOf(getOperation(), waveSize);
+    if (failed(block) || failed(verifyLayouts(getOperation(), *block)))
+      return signalPassFailure();
+    Pending pending;
+    if (block->threads() > 1)
+      Placer(*block).visit(getOperation().front(), pending);
+  }
+};
+
+} // namespace
+
+static SmallVector<Touch, 2> touchesOf(Operation *op) {
+  if (isa<LoadOp, StoreOp, AtomicOp>(op))
+    return {{op, rootOf(op->getOperand(0)), !isa<LoadOp>(op)}};
+  if (isa<WaitOp, PollOp>(op))
+    return {{op, rootOf(op->getOperand(0)), false}};
+  if (isa<PutBytesOp, GetBytesOp>(op))
+    return {{op, rootOf(op->getOperand(0)), true},
+            {op, rootOf(op->getOperand(1)), false}};
+  return {};
+}
+
+static bool hasOrdering(Operation *op, Ordering half) {
+  auto atomic = dyn_cast<AtomicOp>(op);
+  return atomic && (atomic.getOrdering() == half ||
+                    atomic.getOrdering() == Ordering::Acq_Rel);
+}
+
+static bool startsWithBarrier(Operation *op) {
+  return isa<SyncThreadsOp, CheckWorldOp, FenceOp, QuietOp, BarrierOp, ProxyOp>(
+             op) ||
+         hasOrdering(op, Ordering::Release);
+}
+
+static bool endsWithBarrier(Operation *op) {
+  return isa<WaitOp, PollOp>(op) || hasOrdering(op, Ordering::Acquire);
+}
+
+static bool isPut(Operation *op) {
+  return op->hasAttr(RemoteAttr) || isa<PutBytesOp>(op);
+}
+
+bool Placer::conflict(const Touch &earlier, const Touch &later) const {
+  if ((!earlier.writes && !later.writes) ||
+      (earlier.root && later.root && earlier.root != later.root))
+    return false;
+  // Only a fence orders two puts. A write that repeats in a loop is taken to
+  // move on to new elements.
+  bool bothWrite = earlier.writes && later.writes;
+  if (bothWrite &&
+      (earlier.op == later.op || isPut(earlier.op) || isPut(later.op)))
+    return false;
+  auto first = dyn_cast<AccessOpInterface>(earlier.op);
+  auto second = dyn_cast<AccessOpInterface>(later.op);
+  if (earlier.isStale || !first || !second ||
+      first.getBase() != second.getBase() ||
+      first.getOffsets() != second.getOffsets())
+    return true;
+  // The same elements. Only their owners write, but all holders read.
+  return !bothWrite &&
+         Layout::of(first.getOffsets().getType(), block).copyBits() != 0;
+}
+
+void Placer::visitOp(Operation *op, Pending &pending) {
+  if (startsWithBarrier(op))
+    pending = {};
+  SmallVector<Touch, 2> touches = touchesOf(op);
+  bool usesShared = usesSharedMemory(op, block);
+  bool needsBarrier = usesShared && pending.readsShared;
+  for (const Touch &later : touches)
+    for (const Touch &earlier : pending.touches)
+      needsBarrier = needsBarrier || conflict(earlier, later);
+  if (needsBarrier) {
+    OpBuilder builder(op);
+    SyncThreadsOp::create(builder, op->getLoc());
+    pending = {};
+  }
+  llvm::append_range(pending.touches, touches);
+  if (usesShared || endsWithBarrier(op))
+    pending = {{}, usesShared};
+}
+
+void Placer::visitLoop(Operation *loop, Pending &pending) {
+  Pending entry = pending, exit;
+  for (bool changed = true; changed;) {
+    Pending inside = entry;
+    inside.merge(carried[loop]);
+    // A `for` leaves from its head, and a `while` after its first region.
+    for (Region &region : loop->getRegions()) {
+      exit = inside;
+      visit(region.front(), inside);
+    }
+    for (Touch &touch : inside.touches)
+      touch.isStale |= loop->isAncestor(touch.op);
+    changed = carried[loop].merge(inside);
+  }
+  pending = exit;
+}
+
+void Placer::visit(Block &body, Pending &pending) {
+  for (Operation &op : body) {
+    if (isa<scf::ForOp, scf::WhileOp>(op)) {
+      visitLoop(&op, pending);
+    } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      Pending otherwise = pending;
+      visit(*branch.thenBlock(), pending);
+      if (branch.elseBlock())
+        visit(*branch.elseBlock(), otherwise);
+      pending.merge(otherwise);
+    } else {
+      visitOp(&op, pending);
+    }
+  }
+}

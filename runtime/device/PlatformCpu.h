@@ -1,0 +1,64 @@
+//===- PlatformCpu.h - Platform.h on the CPU's fibers -----------*- C++ -*-===//
+
+#ifndef SYMTILE_RUNTIME_DEVICE_PLATFORMCPU_H
+#define SYMTILE_RUNTIME_DEVICE_PLATFORMCPU_H
+
+extern "C" {
+const symtile::abi::CpuHost *symtile_cpu_host;
+}
+
+namespace symtile::device {
+
+/// Constant for a fiber, so one call serves a whole kernel.
+__attribute__((const, noinline)) static const abi::CpuThread *self() {
+  return symtile_cpu_host->self();
+}
+
+SYMTILE_HELPER uint64_t &librarySlot() {
+  return *static_cast<uint64_t *>(self()->shared);
+}
+
+SYMTILE_HELPER uint32_t blockThreads() { return self()->threads; }
+SYMTILE_HELPER uint64_t nanoseconds() {
+  return symtile_cpu_host->nanoseconds();
+}
+SYMTILE_HELPER void pause() { symtile_cpu_host->pause(); }
+
+} // namespace symtile::device
+
+SYMTILE_ENTRY uint32_t symtile_thread_id() {
+  return symtile::device::self()->thread;
+}
+
+SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {
+  return symtile::device::self()->block[axis];
+}
+
+SYMTILE_ENTRY uint32_t symtile_num_blocks(uint32_t axis) {
+  return symtile::device::self()->grid[axis];
+}
+
+SYMTILE_ENTRY char *symtile_shared() {
+  return static_cast<char *>(symtile::device::self()->shared) +
+         symtile::abi::CpuLibrarySharedBytes;
+}
+
+SYMTILE_ENTRY uint32_t symtile_vote(uint32_t vote) {
+  return symtile_cpu_host->syncBlock(vote);
+}
+
+SYMTILE_ENTRY void symtile_sync_threads() { symtile_vote(0); }
+
+SYMTILE_ENTRY uint32_t symtile_shuffle_xor(uint32_t value, uint32_t mask) {
+  const symtile::abi::CpuThread *self = symtile::device::self();
+  self->exchange[self->thread] = value;
+  symtile_cpu_host->syncWave();
+  value = self->exchange[self->thread ^ mask];
+  symtile_cpu_host->syncWave();
+  return value;
+}
+
+/// A block's fibers all run on one core.
+SYMTILE_ENTRY void symtile_drain() {}
+
+#endif // SYMTILE_RUNTIME_DEVICE_PLATFORMCPU_H

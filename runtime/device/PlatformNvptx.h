@@ -1,0 +1,53 @@
+//===- PlatformNvptx.h - Platform.h on NVIDIA GPUs --------------*- C++ -*-===//
+
+#ifndef SYMTILE_RUNTIME_DEVICE_PLATFORMNVPTX_H
+#define SYMTILE_RUNTIME_DEVICE_PLATFORMNVPTX_H
+
+extern "C" SYMTILE_SHARED __attribute__((aligned(16))) char symtile_smem[];
+
+namespace symtile::device {
+
+[[clang::loader_uninitialized]] static SYMTILE_SHARED uint64_t slot;
+
+SYMTILE_HELPER SYMTILE_SHARED uint64_t &librarySlot() { return slot; }
+SYMTILE_HELPER uint32_t blockThreads() { return __nvvm_read_ptx_sreg_ntid_x(); }
+SYMTILE_HELPER uint64_t nanoseconds() { return __builtin_readsteadycounter(); }
+SYMTILE_HELPER void pause() {}
+
+} // namespace symtile::device
+
+SYMTILE_ENTRY uint32_t symtile_thread_id() {
+  return __nvvm_read_ptx_sreg_tid_x();
+}
+
+SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {
+  if (axis == 0)
+    return __nvvm_read_ptx_sreg_ctaid_x();
+  return axis == 1 ? __nvvm_read_ptx_sreg_ctaid_y()
+                   : __nvvm_read_ptx_sreg_ctaid_z();
+}
+
+SYMTILE_ENTRY uint32_t symtile_num_blocks(uint32_t axis) {
+  if (axis == 0)
+    return __nvvm_read_ptx_sreg_nctaid_x();
+  return axis == 1 ? __nvvm_read_ptx_sreg_nctaid_y()
+                   : __nvvm_read_ptx_sreg_nctaid_z();
+}
+
+SYMTILE_ENTRY SYMTILE_SHARED char *symtile_shared() { return symtile_smem; }
+
+SYMTILE_ENTRY void symtile_sync_threads() { __syncthreads(); }
+
+SYMTILE_ENTRY uint32_t symtile_vote(uint32_t vote) {
+  return __nvvm_bar0_or(static_cast<int>(vote));
+}
+
+SYMTILE_ENTRY uint32_t symtile_shuffle_xor(uint32_t value, uint32_t mask) {
+  return __nvvm_shfl_sync_bfly_i32(~0U, static_cast<int>(value),
+                                   static_cast<int>(mask), 31);
+}
+
+/// A release covers all that a barrier has ordered before it.
+SYMTILE_ENTRY void symtile_drain() {}
+
+#endif // SYMTILE_RUNTIME_DEVICE_PLATFORMNVPTX_H
