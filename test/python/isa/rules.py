@@ -1,0 +1,113 @@
+"""What the assembly of a kernel must satisfy. Each rule yields its violations."""
+
+from isa.listing import walk
+
+ACCESSES = ("load", "store", "update")
+
+
+def accesses(listing):
+    """Those of the kernel's arrays, as opposed to the runtime's own state."""
+    found = [each for each in listing.instructions if each.kind in ACCESSES and each.arrays]
+    # A barrier that has timed out takes one more look, only to name the late ranks.
+    return [each for each in found if not (each.comes_from("barrier") and ".volatile" in each.text)]
+
+
+def signals(listing):
+    return [
+        each
+        for each in accesses(listing)
+        if each.kind != "load" and each.comes_from("signal", "barrier")
+    ]
+
+
+def polls(listing):
+    return [
+        each
+        for each in accesses(listing)
+        if each.kind == "load" and each.comes_from("wait", "barrier")
+    ]
+
+
+def widths(listing, kind, array):
+    return {each.width for each in accesses(listing) if each.kind == kind and array in each.arrays}
+
+
+def no_scratch(listing):
+    for evidence in listing.scratch:
+        yield f"uses scratch: {evidence}"
+
+
+def coherent_loads(listing):
+    for each in accesses(listing):
+        if each.read_only_path and each.arrays & listing.symmetric:
+            yield f"reads symmetric memory through a cache that is not coherent: {each}"
+
+
+def release(listing):
+    """On every path from an access to a signal, the target's release steps come in order."""
+    sent = set(signals(listing))
+    data = set(accesses(listing)) - sent - set(polls(listing))
+
+    def step(instruction, state):
+        done, in_flight = state
+        if instruction in data:
+            kinds = {"load", "store"} if instruction.kind == "update" else {instruction.kind}
+            return 0, in_flight | kinds
+        in_flight -= instruction.awaits
+        taken = {
+            "drain": not in_flight,
+            "barrier": instruction.kind == "barrier",
+            "write-back": instruction.kind == "write-back" and instruction.coherent,
+            "await write-back": "write-back" in instruction.awaits,
+        }
+        if done < len(listing.release) and taken[listing.release[done]]:
+            done += 1
+        return done, in_flight
+
+    for each in sent:
+        if not each.coherent:
+            yield f"a signal lacks system scope: {each}"
+    for each, (done, _) in walk(listing.instructions[0], (0, frozenset()), step):
+        if each in sent and done < len(listing.release):
+            yield f"no {listing.release[done]} before a signal: {each}"
+
+
+def acquire(listing):
+    """After a poll come a wait for it, the invalidations, a wait for them, and then a barrier.
+
+    Waves with no polling lane branch around the invalidations, so those are required on some
+    path from the poll. The rest is required on every path.
+    """
+    looks = set(polls(listing))
+    data = set(accesses(listing)) - looks
+
+    def step(instruction, state):
+        in_flight, invalidated = state
+        if instruction.kind == "barrier":
+            return None
+        if instruction in looks:
+            return frozenset(["load"]), frozenset()
+        if instruction.kind == "invalidate" and instruction.coherent:
+            return in_flight | {"invalidate"}, invalidated | {instruction.text.split()[0]}
+        return in_flight - instruction.awaits, invalidated
+
+    for poll in looks:
+        if not poll.coherent:
+            yield f"a poll lacks system scope: {poll}"
+        acquired = False
+        for each, (in_flight, invalidated) in walk(poll, (frozenset(), frozenset()), step):
+            if each in data:
+                yield f"no barrier between a poll and an access: {each}"
+            elif each.kind == "invalidate" and "load" in in_flight:
+                yield f"an invalidation may pass its poll: {each}"
+            elif each.kind == "barrier":
+                acquired |= invalidated == set(listing.invalidations)
+                if "invalidate" in in_flight:
+                    yield f"a barrier may pass the invalidation before it: {each}"
+        if not acquired:
+            yield f"no invalidation after a poll: {poll}"
+
+
+def violations(listing):
+    rules = (no_scratch, coherent_loads, release, acquire)
+    return sorted({violation for rule in rules for violation in rule(listing)})

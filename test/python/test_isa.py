@@ -1,0 +1,195 @@
+"""The assembly of every shipped kernel, for every GPU, checked with no GPU at hand."""
+
+import functools
+import re
+
+import isa
+import pytest
+from isa import rules
+
+import symtile as st
+import symtile.language as sl
+
+AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+GPUS = [*AMD, "sm_90"]
+
+
+@st.jit
+def shift_once(src, inbox, ready, out, n, BLOCK: sl.constexpr):
+    block = sl.program_id(0)
+    at = block * BLOCK + sl.arange(0, BLOCK)
+    right = (sl.rank() + 1) % sl.world_size()
+    sl.put(inbox + at, sl.load(src + at, mask=at < n), right, mask=at < n)
+    sl.signal(ready + block, 1, right)
+    sl.wait(ready + block, 1)
+    sl.store(out + at, sl.load(inbox + at, mask=at < n), mask=at < n)
+
+
+@st.jit
+def swap_bytes(src, inbox, ready, out, n):
+    sl.put_bytes(inbox, src, n, 1 - sl.rank())
+    sl.signal(ready, 1, 1 - sl.rank(), op="add")
+    sl.wait(ready, 1)
+    sl.get_bytes(out, inbox, n, 1 - sl.rank())
+
+
+@st.jit
+def share_scalar(src, inbox, ready, out, n):
+    """Its addresses are the same in every lane, which invites scalar loads."""
+    sl.store(out + 1, sl.load(inbox + 1))
+    sl.put(inbox, sl.load(src), 1 - sl.rank())
+    sl.barrier()
+    sl.store(out, sl.load(inbox))
+
+
+@functools.cache
+def example(kernel, gpu, n=4000):
+    plain = st.pointer("float32")
+    shared = st.pointer("float32", symmetric=True), st.pointer("uint64", symmetric=True)
+    block = {"BLOCK": 1024} if kernel is shift_once else {}
+    return kernel.compile(plain, *shared, plain, n, **block, target=gpu)
+
+
+def assert_ordered(compiled):
+    listing = isa.read(compiled)
+    assert rules.violations(listing) == []
+    # The rules would hold of a listing in which no signal or poll had been recognised.
+    for functions, found in [("signal", rules.signals(listing)), ("wait", rules.polls(listing))]:
+        wanted = {i.source for i in listing.instructions if i.comes_from(functions, "barrier")}
+        assert {i.source for i in found} == wanted
+    return listing
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("kernel", [shift_once, swap_bytes, share_scalar], ids=lambda k: k.__name__)
+def test_examples_keep_the_memory_model(kernel, gpu):
+    listing = assert_ordered(example(kernel, gpu))
+    assert rules.signals(listing)
+    assert rules.polls(listing)
+
+
+COPIES = [("load", "src"), ("store", "inbox"), ("load", "inbox"), ("store", "out")]
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize(("n", "width"), [(4000, 16), (4001, 4)])
+def test_tiles_move_as_widely_as_their_masks_allow(gpu, n, width):
+    listing = isa.read(example(shift_once, gpu, n))
+    assert [rules.widths(listing, *copy) for copy in COPIES] == [{width}] * len(COPIES)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_bulk_copies_move_16_bytes(gpu):
+    listing = isa.read(example(swap_bytes, gpu))
+    assert [max(rules.widths(listing, *copy)) for copy in COPIES] == [16] * len(COPIES)
+
+
+# The rules must fail on assembly that is wrong in each of the ways that they describe.
+
+
+def doctored(gpu, choose, change=lambda text: "", kernel=shift_once):
+    """The violations once `change` has been made to the instructions that `choose` picks."""
+    compiled = example(kernel, gpu)
+    lines = compiled.asm["asm"].splitlines()
+    chosen = list(choose(isa.read(compiled)))
+    assert chosen
+    for instruction in chosen:
+        lines[instruction.line] = change(instruction.text)
+    return "\n".join(rules.violations(isa.read(compiled, "\n".join(lines))))
+
+
+def of_kind(kind):
+    return lambda listing: [each for each in listing.instructions if each.kind == kind]
+
+
+def waits_between(first, last):
+    """Picks the waits that can be reached from what `first` picks without passing a `last`."""
+
+    def choose(listing):
+        for start in first(listing):
+            visits = isa.listing.walk(start, 0, lambda each, _: None if each.kind in last else 0)
+            yield from (each for each, _ in visits if each.awaits)
+
+    return choose
+
+
+def puts(listing):
+    return [each for each in of_kind("store")(listing) if "inbox" in each.arrays]
+
+
+def narrowed(text):
+    return re.sub(r" sc0| sc1| glc", "", text).replace("_SYS", "_DEV").replace(".sys", ".gpu")
+
+
+@pytest.mark.parametrize("gpu", AMD)
+def test_rules_notice_stores_that_are_not_drained(gpu):
+    assert "before a signal" in doctored(gpu, waits_between(puts, ["write-back"]))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_rules_notice_missing_barriers(gpu):
+    found = doctored(gpu, of_kind("barrier"))
+    assert "no barrier before a signal" in found
+    assert "no barrier between a poll and an access" in found
+
+
+@pytest.mark.parametrize("gpu", ["gfx90a", "gfx942", "gfx950", "gfx1201"])
+def test_rules_notice_a_missing_write_back(gpu):
+    assert "no write-back before" in doctored(gpu, of_kind("write-back"))
+
+
+@pytest.mark.parametrize("gpu", ["gfx90a", "gfx942", "gfx950", "gfx1201"])
+def test_rules_notice_a_signal_that_can_pass_its_write_back(gpu):
+    choose = waits_between(of_kind("write-back"), ["store"])
+    assert "no await write-back before" in doctored(gpu, choose)
+
+
+@pytest.mark.parametrize("gpu", AMD)
+def test_rules_notice_a_missing_invalidation(gpu):
+    assert "no invalidation after" in doctored(gpu, of_kind("invalidate"))
+
+
+@pytest.mark.parametrize("gpu", AMD)
+def test_rules_notice_an_invalidation_that_does_not_wait(gpu):
+    assert "may pass its poll" in doctored(gpu, waits_between(rules.polls, ["barrier"]))
+
+
+@pytest.mark.parametrize("gpu", AMD)
+def test_rules_notice_an_invalidation_that_is_not_waited_for(gpu):
+    choose = waits_between(of_kind("invalidate"), ["barrier"])
+    assert "may pass the invalidation" in doctored(gpu, choose)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_rules_notice_a_poll_of_narrow_scope(gpu):
+    assert "a poll lacks system scope" in doctored(gpu, rules.polls, narrowed)
+
+
+@pytest.mark.parametrize("gpu", ["gfx942", "gfx950", "gfx1201", "sm_90"])
+def test_rules_notice_a_signal_of_narrow_scope(gpu):
+    assert "a signal lacks system scope" in doctored(gpu, rules.signals, narrowed)
+
+
+@pytest.mark.parametrize("gpu", ["gfx942", "gfx950", "gfx1201"])
+def test_rules_notice_cache_operations_of_narrow_scope(gpu):
+    assert "no write-back before" in doctored(gpu, of_kind("write-back"), narrowed)
+    assert "no invalidation after" in doctored(gpu, of_kind("invalidate"), narrowed)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_rules_notice_a_load_that_is_not_coherent(gpu):
+    def gets(listing):
+        return [each for each in of_kind("load")(listing) if "inbox" in each.arrays]
+
+    def cached(text):
+        return text.replace("global_load", "s_load").replace("ld.global", "ld.global.nc")
+
+    assert "not coherent" in doctored(gpu, gets, cached, share_scalar)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_rules_notice_scratch(gpu):
+    compiled = example(shift_once, gpu)
+    text = re.sub(r"(private_segment_fixed_size: *)0", r"\g<1>16", compiled.asm["asm"])
+    text = text.replace(".reg .pred", ".local .b8 depot[16]; .reg .pred", 1)
+    assert "uses scratch" in "".join(rules.violations(isa.read(compiled, text)))
