@@ -6,7 +6,8 @@ set(transfer_binaries "")
 set(transfer_cases "")
 foreach(arch IN LISTS SYMTILE_GPU_ARCHS)
   if(arch MATCHES "^sm_")
-    set(flags --target=nvptx64-nvidia-cuda -march=${arch} -S)
+    set(flags --target=nvptx64-nvidia-cuda -march=${arch} -S
+              --cuda-feature=+ptx80)
   else()
     set(flags --target=amdgcn-amd-amdhsa -mcpu=${arch} -mcode-object-version=5
               -nostdlib)
@@ -70,3 +71,6 @@ set_target_properties(symtile-runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(symtile-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/python/bindings/runtime bindings)
+if(SYMTILE_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/test/runtime tests)
+endif()

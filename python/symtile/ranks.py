@@ -106,8 +106,8 @@ def _encode(rank: int, outcome: Outcome) -> bytes:
 
 
 def _decode(rank: int, encoded: bytes) -> Outcome:
-    outcome: Outcome
-    outcome, text = pickle.loads(encoded)
+    sent: tuple[Outcome, str] = pickle.loads(encoded)
+    outcome, text = sent
     if outcome.error:
         outcome.error.__cause__ = RankTraceback(f"on rank {rank}:\n{text.rstrip()}")
     return outcome

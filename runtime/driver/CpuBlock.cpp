@@ -107,6 +107,7 @@ bool CpuBlock::resume() {
 }
 
 void CpuBlock::runThread() {
+  Fiber::entered();
   CpuBlock &block = *currentBlock;
   block.entry(block.parameters);
   for (Barrier *barrier :

@@ -6,6 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#elif __has_feature(thread_sanitizer)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace symtile {
 
 /// Linux 6.13's guard pages, which do not split a mapping.
@@ -45,7 +51,7 @@ std::byte *FiberStacks::bottom(uint32_t index) const {
 
 #ifdef SYMTILE_UCONTEXT_FIBERS
 
-void Fiber::reset(std::byte *stackBottom, void (*entry)()) {
+void Fiber::prepare(std::byte *stackBottom, void (*entry)()) {
   getcontext(&context);
   context.uc_stack.ss_sp = stackBottom;
   context.uc_stack.ss_size = FiberStacks::StackBytes;
@@ -53,7 +59,7 @@ void Fiber::reset(std::byte *stackBottom, void (*entry)()) {
   makecontext(&context, entry, 0);
 }
 
-void Fiber::switchTo(Fiber &next) { swapcontext(&context, &next.context); }
+void Fiber::jumpTo(Fiber &next) { swapcontext(&context, &next.context); }
 
 #else
 
@@ -86,7 +92,7 @@ symtileSwitchStacks:
   .popsection
 )");
 
-void Fiber::reset(std::byte *stackBottom, void (*entry)()) {
+void Fiber::prepare(std::byte *stackBottom, void (*entry)()) {
   constexpr int SavedRegisters = 6;
   auto **top = reinterpret_cast<void **>(stackBottom + FiberStacks::StackBytes);
   // As if `entry` had been called from address zero, which ends a backtrace.
@@ -95,10 +101,47 @@ void Fiber::reset(std::byte *stackBottom, void (*entry)()) {
   stackPointer = static_cast<void *>(top - 2 - SavedRegisters);
 }
 
-void Fiber::switchTo(Fiber &next) {
+void Fiber::jumpTo(Fiber &next) {
   symtileSwitchStacks(&stackPointer, next.stackPointer);
 }
 
 #endif
+
+#if __has_feature(address_sanitizer)
+static thread_local Fiber *switchedFrom;
+static thread_local Fiber *switchedTo;
+#endif
+
+void Fiber::reset(std::byte *stackBottom, void (*entry)()) {
+#if __has_feature(address_sanitizer)
+  bottom = stackBottom;
+  bytes = FiberStacks::StackBytes;
+  __asan_unpoison_memory_region(bottom, bytes);
+#elif __has_feature(thread_sanitizer)
+  shadow = __tsan_create_fiber(0);
+  ownShadow.reset(shadow, __tsan_destroy_fiber);
+#endif
+  prepare(stackBottom, entry);
+}
+
+void Fiber::switchTo(Fiber &next) {
+#if __has_feature(address_sanitizer)
+  switchedFrom = this;
+  switchedTo = &next;
+  __sanitizer_start_switch_fiber(&fakeStack, next.bottom, next.bytes);
+#elif __has_feature(thread_sanitizer)
+  shadow = __tsan_get_current_fiber();
+  __tsan_switch_to_fiber(next.shadow, 0);
+#endif
+  jumpTo(next);
+  entered();
+}
+
+void Fiber::entered() {
+#if __has_feature(address_sanitizer)
+  __sanitizer_finish_switch_fiber(switchedTo->fakeStack, &switchedFrom->bottom,
+                                  &switchedFrom->bytes);
+#endif
+}
 
 } // namespace symtile

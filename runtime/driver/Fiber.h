@@ -34,12 +34,27 @@ private:
 /// A suspended flow of control. It resumes on the thread that it left.
 class Fiber {
 public:
-  /// Makes the next switch to this fiber call `entry`, which must not return.
+  /// Makes the next switch to this fiber call `entry`, which must call
+  /// `entered` first and never return.
   void reset(std::byte *stackBottom, void (*entry)());
+  static void entered();
   /// Suspends the caller into this fiber and resumes `next`.
   void switchTo(Fiber &next);
 
 private:
+  void prepare(std::byte *stackBottom, void (*entry)());
+  void jumpTo(Fiber &next);
+
+  // Sanitizers must be told when the stack changes under them.
+#if __has_feature(address_sanitizer)
+  const void *bottom = nullptr;
+  size_t bytes = 0;
+  void *fakeStack = nullptr;
+#elif __has_feature(thread_sanitizer)
+  std::shared_ptr<void> ownShadow;
+  void *shadow = nullptr;
+#endif
+
 #ifdef SYMTILE_UCONTEXT_FIBERS
   ucontext_t context;
 #else

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_executable(symtile-runtime-tests
+  AmdCodeObjectTest.cpp
+  CpuKernelTest.cpp
+  HeapTest.cpp
+  ProxyTest.cpp
+  ReportsTest.cpp
+  TurnstileTest.cpp
+  WorldTest.cpp)
+# GoogleTest's macros are slow to optimise.
+target_compile_options(symtile-runtime-tests PRIVATE $<$<CONFIG:Release>:-O0>)
+target_link_libraries(symtile-runtime-tests
+  PRIVATE symtile-runtime GTest::gtest_main)
+gtest_discover_tests(symtile-runtime-tests DISCOVERY_MODE PRE_TEST)
