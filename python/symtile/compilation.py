@@ -16,6 +16,8 @@ from symtile.specialization import CodeObject
 Sources = Mapping[str, Sequence[str]]
 
 _REMEMBERED = 256
+_TEXT = "<mlir>"
+"""The file in which the compiler places the text that it was given."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ def _library_for(target: str) -> str:
 
 
 def _run_compiler(
-    text: str, sources: Sources, target: str, stages: bool, name: str = "<mlir>"
+    text: str, sources: Sources, target: str, stages: bool, name: str = _TEXT
 ) -> dict[str, Any]:
     library = _library_for(target)
     # It holds all of LLVM, so a process whose kernels are all cached never loads it.
@@ -53,9 +55,8 @@ def _run_compiler(
         result: dict[str, Any] = compiler.compile(text, target, library, stages)
     except compiler.Error as error:
         message, positions = error.args
-        # The compiler gives no file name to a position in the text itself.
         named = [
-            (name if file in ("", "-") else file, line, column) for file, line, column in positions
+            (name if file == _TEXT else file, line, column) for file, line, column in positions
         ]
         raise located(message, named, sources) from None
     return result
@@ -65,9 +66,7 @@ def _code_object(result: dict[str, Any]) -> CodeObject:
     return CodeObject(**{each.name: result[each.name] for each in dataclasses.fields(CodeObject)})
 
 
-def compile_stages(
-    text: str, sources: Sources, target: str, name: str = "<mlir>"
-) -> CompiledKernel:
+def compile_stages(text: str, sources: Sources, target: str, name: str = _TEXT) -> CompiledKernel:
     """Compiles afresh, keeping what each stage made. Errors call the text `name`."""
     result = _run_compiler(text, sources, target, stages=True, name=name)
     metadata = dataclasses.asdict(_code_object(result))

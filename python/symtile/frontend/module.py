@@ -116,7 +116,7 @@ def emit_module(
     """Raises a CompileError that shows the line of any mistake."""
     syntax = function.syntax
     entry = Site(function.file, syntax.lineno, syntax.col_offset + 1)
-    builder, context = Builder(entry), Context(watch)
+    builder, context = Builder(entry, specialization.wide), Context(watch)
     try:
         with builder.activate():
             declarations = _trace(function, specialization.arguments, builder, context)

@@ -69,8 +69,10 @@ class Builder:
     call: Callable[[Any, Sequence[Any]], Any]
     """Calls a function as the kernel would. The front end provides it."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, wide: bool) -> None:
         self.site = site
+        self.wide = wide
+        """The compiler will make the arithmetic behind offsets 64-bit."""
         self.block = Block()
         self.in_combiner = False
         self.positive: set[str] = set()

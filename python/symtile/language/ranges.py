@@ -83,33 +83,48 @@ def _variable_dtype(bounds: range) -> dtypes.dtype:
     return dtype
 
 
+def _direction(step: Value) -> bool | tensor:
+    """Whether the range goes upward."""
+    if isinstance(step, int):
+        return step > 0
+    if step.handle in current().positive:
+        return True
+    device_assert(step != 0, "a range's step must not be zero")
+    upward: tensor = step > 0
+    return upward
+
+
+def _choose(upward: bool | tensor, up: tensor, down: tensor) -> tensor:
+    return where(upward, up, down) if isinstance(upward, tensor) else up if upward else down
+
+
+def _count_trips(
+    start: tensor, stop: tensor, stride: tensor, upward: bool | tensor, few: bool
+) -> Counter:
+    """Numbers the iterations. `few` says that a 32-bit range has under 2^31 of them."""
+    dtype = start.dtype
+    unsigned = dtypes.integer_type(dtype.int_bitwidth, signed=False)
+    low, high = _choose(upward, start, stop), _choose(upward, stop, start)
+    size = convert(_choose(upward, stride, -stride), unsigned)
+    trips = where(low < high, (convert(high - low, unsigned) - 1) // size + 1, 0)
+    if dtype.int_bitwidth == 64:
+        trips = minimum(trips, int64.get_int_max_value())
+    counting = int32 if few and dtype.int_bitwidth == 32 else int64
+    operands = [convert(each, counting) for each in (0, trips, 1)]
+    return Counter(operands, lambda counter: start + convert(counter, dtype) * stride)
+
+
 def counter_of(bounds: range) -> Counter:
     """Counts upward without ever overflowing, whatever the range's direction and limits."""
     dtype, step = _variable_dtype(bounds), bounds.step
-    start, stop = convert(bounds.start, dtype), convert(bounds.stop, dtype)
+    start, stop, stride = (convert(each, dtype) for each in (bounds.start, bounds.stop, step))
     if isinstance(step, int) and step > 0 and dtype.is_int_signed():
         limit = bounds.stop if isinstance(bounds.stop, int) else dtype.get_int_max_value()
         if dtype.holds(limit - 1 + step):
-            return Counter([start, stop, constant(step, dtype)], lambda counter: counter)
-
-    stride = convert(step, dtype)
-    unsigned = dtypes.integer_type(dtype.int_bitwidth, signed=False)
-    if isinstance(step, int):
-        low, high = (start, stop) if step > 0 else (stop, start)
-        size = constant(abs(step), unsigned)
-    elif step.handle in current().positive:
-        low, high, size = start, stop, convert(stride, unsigned)
-    else:
-        device_assert(step != 0, "a range's step must not be zero")
-        upward = step > 0
-        low, high = where(upward, start, stop), where(upward, stop, start)
-        size = convert(where(upward, stride, -stride), unsigned)
-    trips = where(low < high, (convert(high - low, unsigned) - 1) // size + 1, 0)
-
-    counting = int64
-    if dtype.int_bitwidth == 64:
-        trips = minimum(trips, int64.get_int_max_value())
-    elif isinstance(step, int) and abs(step) > 2:
-        counting = int32
-    operands = [convert(each, counting) for each in (0, trips, 1)]
-    return Counter(operands, lambda counter: start + convert(counter, dtype) * stride)
+            return Counter([start, stop, stride], lambda counter: counter)
+    upward = _direction(step)
+    if current().wide and int32 in (dtype, getattr(bounds.stop, "dtype", None)):
+        # The compiler widens this loop along with its bounds, which a trip count would hide.
+        sign = _choose(upward, constant(1, dtype), constant(-1, dtype))
+        return Counter([start * sign, stop * sign, stride * sign], lambda counter: counter * sign)
+    return _count_trips(start, stop, stride, upward, few=isinstance(step, int) and abs(step) > 2)

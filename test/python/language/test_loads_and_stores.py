@@ -232,6 +232,37 @@ def through_the_bounds_of_a_strided_loop(data, stride, n):
 
 
 @st.jit
+def through_a_loop_whose_end_is_a_product(data, stride, n):
+    for start in range(0, sl.num_programs(0) * stride, stride):
+        at = start + sl.arange(0, 4)
+        sl.store(data + at, 1, mask=at < n)
+
+
+@st.jit
+def through_a_downward_loop(data, stride, n):
+    for start in range(3 * stride, -1, -(2**30)):
+        at = start + sl.arange(0, 4)
+        sl.store(data + at, 1, mask=at < n)
+
+
+@st.jit
+def through_a_while_loop(data, stride, n):
+    start = 0
+    while start < 4 * stride:
+        at = start + sl.arange(0, 4)
+        sl.store(data + at, 1, mask=at < n)
+        start += stride
+
+
+@st.jit
+def through_a_carried_pointer(data, stride, n):
+    pointers = data + sl.arange(0, 4)
+    for row in range(4):
+        sl.store(pointers, 1, mask=sl.arange(0, 4) < n - row * stride)
+        pointers += sl.full((4,), stride, sl.int32)
+
+
+@st.jit
 def through_a_branch_and_a_division(data, stride, n):
     first = 0
     if sl.program_id(0) > 0:
@@ -247,6 +278,10 @@ def through_a_branch_and_a_division(data, stride, n):
         through_a_carried_offset,
         through_the_bounds_of_a_loop,
         through_the_bounds_of_a_strided_loop,
+        through_a_loop_whose_end_is_a_product,
+        through_a_downward_loop,
+        through_a_while_loop,
+        through_a_carried_pointer,
         through_a_branch_and_a_division,
     ],
     ids=lambda kernel: kernel.__name__,
@@ -260,3 +295,18 @@ def test_offsets_into_a_huge_array_never_wrap(host_target, kernel):
     found = [data[start : start + 4].tolist() for start in range(0, 2**32, 2**30)]
     assert found == [[1, 1, 1, 1]] * 3 + [[1, 1, 0, 0]]
     assert not memory[0] and not memory[2**30]
+
+
+def test_a_loop_near_the_limit_of_int32_ends_beside_a_huge_array(host_target):
+    @st.jit
+    def kernel(data, start, stop):
+        count = 0
+        for _ in range(start, stop, 7):
+            count += 1
+            assert count < 10
+        sl.store(data, count)
+
+    data = sparse(2**31 + 1)
+    kernel[(1,)](data, 2**31 - 10, 2**31 - 1)
+    st.synchronize()
+    assert data[0] == 2
