@@ -24,7 +24,7 @@ inline void checkAmdCodeObject(const CodeObject &code, std::string_view arch) {
   std::string_view binary = code.binary;
   if (binary.size() < ElfHeaderBytes || !binary.starts_with("\177ELF") ||
       static_cast<uint8_t>(binary[MachineOffset]) != AmdgpuMachine)
-    throw Error(ErrorKind::Usage, code.symbol, " is not an AMDGPU code object");
+    throw Error(ErrorKind::Usage, code.name, " is not an AMDGPU code object");
 
   // The metadata spells the target out, so no table of ELF flags is needed. It
   // is a MessagePack string, whose length is in the byte before it.
@@ -38,7 +38,7 @@ inline void checkAmdCodeObject(const CodeObject &code, std::string_view arch) {
   std::string built =
       baseAmdArch(binary.substr(at + Triple.size(), length - Triple.size()));
   if (built != arch)
-    throw Error(ErrorKind::Usage, code.symbol, " was compiled for ", built,
+    throw Error(ErrorKind::Usage, code.name, " was compiled for ", built,
                 ", but the GPU is a ", arch);
 }
 

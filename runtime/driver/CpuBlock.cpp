@@ -101,7 +101,7 @@ bool CpuBlock::resume() {
   if (blockBarrier.expected == 0)
     return true;
   if (!paused.first)
-    throw Error(ErrorKind::System, "the threads of a block of ", code->symbol,
+    throw Error(ErrorKind::System, "the threads of a block of ", code->name,
                 " wait at different barriers");
   return false;
 }

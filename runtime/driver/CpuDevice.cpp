@@ -86,7 +86,7 @@ private:
     [[maybe_unused]] static void *libm =
         dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL);
     if (!code.binary.starts_with("\177ELF"))
-      throw Error(ErrorKind::Usage, code.symbol, " is not a CPU code object");
+      throw Error(ErrorKind::Usage, code.name, " is not a CPU code object");
     MemoryFile file("symtile-kernel");
     file.resize(code.binary.size());
     code.binary.copy(file.map(0, code.binary.size())->as<char>(),

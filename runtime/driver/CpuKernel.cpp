@@ -51,15 +51,19 @@ private:
   uint64_t fibers = 0;
 };
 
-/// Paces a worker whose blocks all poll. It cannot tell one long wait from many
-/// short ones, so after each sleep it polls eagerly again.
+/// Paces a worker whose blocks have all paused. Nothing says whether they got
+/// anywhere in between, so a turn that took long counts as work, and after each
+/// sleep the worker polls eagerly again.
 class Idling {
 public:
   explicit Idling(bool crowded) : spins(crowded ? 0 : 64) {}
 
   void noteProgress() { rounds = sleeps = 0; }
 
-  void pause() {
+  /// `fibers` have had a turn since the last call.
+  void pause(uint64_t fibers) {
+    if (Clock::now() - turnStart > 3us + fibers * 150ns)
+      noteProgress();
     ++rounds;
     if (rounds % (spins + 1) != 0) {
       relax();
@@ -69,11 +73,13 @@ public:
       std::this_thread::sleep_for(10us * std::min(++sleeps, 100U));
       rounds = 0;
     }
+    turnStart = Clock::now();
   }
 
 private:
   static constexpr uint32_t Yields = 64;
   const uint32_t spins;
+  Clock::time_point turnStart;
   uint32_t rounds = 0;
   uint32_t sleeps = 0;
 };
@@ -129,24 +135,21 @@ private:
     while (!stopped.load(std::memory_order_relaxed)) {
       if (worker == 0)
         pollInterrupt();
-      if (paused.size() < maxResident) {
-        if (mine == end)
-          std::tie(mine, end) = claim();
-        if (mine != end) {
-          std::unique_ptr<CpuBlock> block = spare.take(code.threads);
-          block->start(entry, code, launch, mine++);
-          if (block->resume()) {
-            spare.give(std::move(block));
-            continue;
-          }
-          paused.push_back(std::move(block));
-        } else if (paused.empty()) {
-          return;
-        } else {
-          idling.pause();
+      bool hasRoom = paused.size() < maxResident;
+      if (hasRoom && mine == end)
+        std::tie(mine, end) = claim();
+      if (hasRoom && mine != end) {
+        std::unique_ptr<CpuBlock> block = spare.take(code.threads);
+        block->start(entry, code, launch, mine++);
+        if (block->resume()) {
+          spare.give(std::move(block));
+          continue;
         }
+        paused.push_back(std::move(block));
+      } else if (paused.empty()) {
+        return;
       } else {
-        idling.pause();
+        idling.pause(paused.size() * code.threads);
       }
       for (std::unique_ptr<CpuBlock> &block : paused)
         if (block->resume())
@@ -172,7 +175,7 @@ private:
 CpuKernel::CpuKernel(const CodeObject &code, abi::CpuEntry *entry)
     : Kernel(code), entry(entry) {
   if (code.threads == 0 || code.threads > 1024 || code.waveSize == 0)
-    throw Error(ErrorKind::Usage, code.symbol, " has ", code.threads,
+    throw Error(ErrorKind::Usage, code.name, " has ", code.threads,
                 " threads a block in waves of ", code.waveSize,
                 ", and the limit is 1024; lower num_warps");
 }

@@ -157,18 +157,18 @@ private:
     void *module = nullptr;
     if (int status = cuda.moduleLoadData(&module, code.binary.c_str(), 2,
                                          options, values))
-      throw Error(ErrorKind::System, "cannot load ", code.symbol, " on ", arch,
+      throw Error(ErrorKind::System, "cannot load ", code.name, " on ", arch,
                   ": ", takeError(status), *log ? "\n" : "", log);
     void *function = nullptr;
     check(cuda.moduleGetFunction(&function, module, code.symbol.c_str()),
           "find " + code.symbol);
     // Left to the first launch, loading would wait for kernels that spin.
     if (cuda.functionLoad)
-      check(cuda.functionLoad(function), "load " + code.symbol);
+      check(cuda.functionLoad(function), "load " + code.name);
     if (code.sharedBytes)
       check(cuda.functionSetAttribute(function, MaxDynamicSharedBytes,
                                       static_cast<int>(code.sharedBytes)),
-            "reserve shared memory for " + code.symbol);
+            "reserve shared memory for " + code.name);
     return function;
   }
 

@@ -31,6 +31,8 @@ struct CodeObject {
   uint32_t sharedBytes = 0;
   bool communicates = false;
   bool waits = false;
+  /// What errors call it.
+  std::string name = symbol;
 
   auto operator<=>(const CodeObject &) const = default;
 };

@@ -260,7 +260,7 @@ public:
     if (int status = device.api.launchKernel(function, x, y, z, code.threads, 1,
                                              1, code.sharedBytes, launch.stream,
                                              launch.parameters.each(), nullptr))
-      device.check(status, "launch " + code.symbol);
+      device.check(status, "launch " + code.name);
   }
 
   uint64_t residentBlocks(uint32_t sharers) const override {
@@ -278,11 +278,11 @@ private:
 
 std::unique_ptr<Kernel> GpuDevice::loadKernel(const CodeObject &code) {
   if (code.sharedBytes > static_cast<uint32_t>(maxSharedBytes))
-    throw Error(ErrorKind::Usage, code.symbol, " needs ", code.sharedBytes,
+    throw Error(ErrorKind::Usage, code.name, " needs ", code.sharedBytes,
                 " bytes of shared memory, and ", arch, " has ", maxSharedBytes,
                 "; use smaller tiles");
   if (code.threads > 1024)
-    throw Error(ErrorKind::Usage, code.symbol, " has ", code.threads,
+    throw Error(ErrorKind::Usage, code.name, " has ", code.threads,
                 " threads a block, and the limit is 1024; lower num_warps");
   RelaxedScope scope(*this);
   return std::make_unique<GpuKernel>(*this, code);

@@ -149,8 +149,7 @@ private:
   void *loadFunction(const CodeObject &code) override {
     checkAmdCodeObject(code, arch);
     void *module = nullptr;
-    check(hip.moduleLoadData(&module, code.binary.data()),
-          "load " + code.symbol);
+    check(hip.moduleLoadData(&module, code.binary.data()), "load " + code.name);
     void *function = nullptr;
     check(hip.moduleGetFunction(&function, module, code.symbol.c_str()),
           "find " + code.symbol);

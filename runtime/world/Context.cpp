@@ -56,18 +56,18 @@ void Context::launch(const Kernel &kernel, Grid grid,
   report();
   const CodeObject &code = kernel.code;
   if (code.communicates && !isWorld())
-    throw Error(ErrorKind::Usage, code.symbol,
+    throw Error(ErrorKind::Usage, code.name,
                 " communicates, so it needs a world: launch it inside "
                 "symtile.spawn, or after symtile.init");
   double blocks = static_cast<double>(grid[0]) * grid[1] * grid[2];
   if (blocks == 0)
     return;
   if (blocks > 0x1p62)
-    throw Error(ErrorKind::Usage, "the grid of ", code.symbol, " has ", blocks,
+    throw Error(ErrorKind::Usage, "the grid of ", code.name, " has ", blocks,
                 " blocks, which is too many");
   if (code.waits &&
       static_cast<uint64_t>(blocks) > kernel.residentBlocks(sharers))
-    throw Error(ErrorKind::Usage, "the blocks of ", code.symbol,
+    throw Error(ErrorKind::Usage, "the blocks of ", code.name,
                 " may wait for each other, so all must be resident, but the "
                 "grid has ",
                 static_cast<uint64_t>(blocks), " and this rank's budget is ",

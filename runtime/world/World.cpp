@@ -328,7 +328,7 @@ void World::submit(const Kernel &kernel, const Launch &launch) {
       kernel.launch(launch);
     } catch (...) {
       if (*launch.abort)
-        fail(concat(name(), " was stopped in ", kernel.code.symbol));
+        fail(concat(name(), " was stopped in ", kernel.code.name));
       throw;
     }
     return;

@@ -65,14 +65,15 @@ bool toInteger(py::handle value, Py_ssize_t &integer) {
   return false;
 }
 
-CodeObject toCodeObject(py::handle code) {
+CodeObject toCodeObject(py::handle code, const std::string &name) {
   return {code.attr("symbol").cast<std::string>(),
           code.attr("binary").cast<std::string>(),
           code.attr("threads").cast<uint32_t>(),
           code.attr("wave_size").cast<uint32_t>(),
           code.attr("shared_bytes").cast<uint32_t>(),
           code.attr("communicates").cast<bool>(),
-          code.attr("waits").cast<bool>()};
+          code.attr("waits").cast<bool>(),
+          name};
 }
 
 class Launcher {
@@ -298,7 +299,7 @@ private:
     if (auto found = variants.find(arguments.key); found != variants.end())
       return *found->second;
     CodeObject code =
-        toCodeObject(build(describe(binding, &context, context.target)));
+        toCodeObject(build(describe(binding, &context, context.target)), name);
     const Kernel *kernel = nullptr;
     {
       py::gil_scoped_release released;

@@ -200,9 +200,9 @@ def test_parameters_of_every_size_arrive(target):
 
     out = st.empty(7, "float64")
     keep[1](
-        np.int8(-3), out, True, 2**40, (np.float16(0.5), None, np.float64(0.1)), np.uint8(200), 1.5
+        np.int8(-3), out, True, 2**40, (np.int16(-5), None, np.float64(0.1)), np.uint8(200), 1.5
     )
-    assert out.numpy().tolist() == [-3, 1, 2**40, 0.5, 0.1, 200, 1.5]
+    assert out.numpy().tolist() == [-3, 1, 2**40, -5, 0.1, 200, 1.5]
 
 
 @st.jit
