@@ -53,10 +53,14 @@ def example(kernel, gpu, n=4000):
 def assert_ordered(compiled):
     listing = isa.read(compiled)
     assert rules.violations(listing) == []
-    # The rules would hold of a listing in which no signal or poll had been recognised.
-    for functions, found in [("signal", rules.signals(listing)), ("wait", rules.polls(listing))]:
-        wanted = {i.source for i in listing.instructions if i.comes_from(functions, "barrier")}
-        assert {i.source for i in found} == wanted
+    # The rules would hold of a listing in which nothing had been recognised.
+    for found, functions in [
+        (rules.signals, ["signal", "barrier"]),
+        (rules.polls, ["wait", "poll", "barrier"]),
+        (rules.accesses, ["store", "put", "put_bytes", "get_bytes", "dispatch", "combine"]),
+    ]:
+        wanted = {each.source for each in listing.instructions if each.comes_from(*functions)}
+        assert wanted <= {each.source for each in found(listing)}
     return listing
 
 
@@ -82,6 +86,42 @@ def test_tiles_move_as_widely_as_their_masks_allow(gpu, n, width):
 def test_bulk_copies_move_16_bytes(gpu):
     listing = isa.read(example(swap_bytes, gpu))
     assert [max(rules.widths(listing, *copy)) for copy in COPIES] == [16] * len(COPIES)
+
+
+# For each kernel, the arrays that it reads rows from and writes rows to.
+MOE_ROWS = {"dispatch": ("x", "inbox[0]"), "stage": ("y", "staged"), "combine": ("buffers", "out")}
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_moe_kernels_keep_the_memory_model_and_move_16_bytes(gpu):
+    kernels = st.moe.example_kernels(gpu)
+    assert kernels.keys() == MOE_ROWS.keys()
+    for name, (source, destination) in MOE_ROWS.items():
+        listing = assert_ordered(kernels[name])
+        assert rules.widths(listing, "load", source) == {16}, name
+        assert rules.widths(listing, "store", destination) == {16}, name
+        if name != "stage":
+            assert rules.signals(listing), name
+            assert rules.polls(listing), name
+
+
+@pytest.mark.parametrize("gpu", AMD)
+def test_a_pointer_is_advanced_in_the_branch_that_advances_it(gpu):
+    """Left alone, LLVM 22.1 hoists the addition, and then hands its sum to the wrong branch."""
+
+    @st.jit
+    def kernel(a, b, out):
+        at = sl.arange(0, 64)
+        if sl.program_id(0) == 0:
+            pointer, bias = a + at, 0.0
+        elif sl.program_id(0) == 1:
+            pointer, bias = b + at, sl.load(a + at)
+        else:
+            pointer, bias = a + 63 - at, 0.5
+        sl.store(out + at, sl.load(pointer) + bias)
+
+    text = kernel.compile(*[st.pointer("float32")] * 3, target=gpu).asm["asm"]
+    assert text.index("s_cbranch") < text.index(hex(63 * 4))
 
 
 # The rules must fail on assembly that is wrong in each of the ways that they describe.

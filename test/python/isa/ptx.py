@@ -11,8 +11,8 @@ REGISTER = re.compile(r"%rd\d+")
 
 
 def unguarded(text):
-    """The last statement of a line, since inline assembly zeroes a masked load's result first."""
-    return re.sub(r"^@\S+ ", "", text.rstrip(";").rpartition("; ")[2])
+    """The last statement of a line, since inline assembly prepares its operands first."""
+    return re.sub(r"^@\S+ ", "", text.rstrip("; }").rpartition("; ")[2])
 
 
 def jump(text):

@@ -24,7 +24,7 @@ def polls(listing):
     return [
         each
         for each in accesses(listing)
-        if each.kind == "load" and each.comes_from("wait", "barrier")
+        if each.kind == "load" and each.comes_from("wait", "poll", "barrier")
     ]
 
 
