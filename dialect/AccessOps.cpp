@@ -14,12 +14,13 @@ static constexpr int64_t MaxRoutes = 64;
 static LogicalResult verifyAccess(AccessOpInterface op, ArrayRef<Value> data,
                                   Value peer = {}) {
   Type offsets = op.getOffsets().getType();
-  auto expect = [&](Value value, Type element, StringRef what) -> LogicalResult {
+  auto expect = [&](Value value, Type element,
+                    StringRef what) -> LogicalResult {
     Type expected = withElement(offsets, element);
     if (!value || value.getType() == expected)
       return success();
-    return op->emitOpError() << what << " must be " << expected << ", not "
-                             << value.getType();
+    return op->emitOpError()
+           << what << " must be " << expected << ", not " << value.getType();
   };
   Builder builder(op->getContext());
   for (Value value : data)
@@ -162,8 +163,8 @@ static LogicalResult verifyRoutes(Op op, Type rows) {
     return op.emitOpError() << "has routes for " << routes[0] << " rows, not "
                             << shapeOf(rows)[0];
   if (routes[1] > MaxRoutes)
-    return op.emitOpError() << "a row has at most " << MaxRoutes
-                            << " routes, not " << routes[1];
+    return op.emitOpError()
+           << "a row has at most " << MaxRoutes << " routes, not " << routes[1];
   if (op.getMask() && shapeOf(op.getMask().getType()) != shapeOf(rows))
     return op.emitOpError("mask must have the shape of the rows");
   return verifySymmetric(op, op.getBuffer().getType());

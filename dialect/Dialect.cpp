@@ -49,8 +49,8 @@ Operation *SymtileDialect::materializeConstant(OpBuilder &builder,
 
 static LogicalResult verifyPowerOfTwo(Operation *op, NamedAttribute attr) {
   auto number = dyn_cast<IntegerAttr>(attr.getValue());
-  if (number && number.getType().isSignlessInteger(32) &&
-      number.getInt() > 0 && llvm::isPowerOf2_64(number.getInt()))
+  if (number && number.getType().isSignlessInteger(32) && number.getInt() > 0 &&
+      llvm::isPowerOf2_64(number.getInt()))
     return success();
   return op->emitError() << attr.getName().getValue()
                          << " must be an i32 power of two, not "
@@ -178,7 +178,8 @@ BlockArgument symtile::rootOf(Value pointer) {
       continue;
     }
     auto loop = dyn_cast<LoopLikeOpInterface>(op);
-    OpOperand *init = loop && argument ? loop.getTiedLoopInit(argument) : nullptr;
+    OpOperand *init =
+        loop && argument ? loop.getTiedLoopInit(argument) : nullptr;
     if (!init)
       return {};
     sources.insert(init->get());

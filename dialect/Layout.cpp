@@ -51,8 +51,8 @@ Layout Layout::blocked(ArrayRef<int64_t> shape, unsigned axis, unsigned vector,
                        BlockShape block) {
   uint32_t along = axisBits(shape, axis);
   SmallVector<uint32_t> bits = bitsOf(along);
-  llvm::append_range(
-      bits, bitsOf((ShapedType::getNumElements(shape) - 1) & ~along));
+  llvm::append_range(bits,
+                     bitsOf((ShapedType::getNumElements(shape) - 1) & ~along));
 
   Layout layout = scalar(block);
   auto *next = bits.begin();

@@ -35,8 +35,10 @@ public:
   virtual unsigned globalSpace() const { return 1; }
   virtual unsigned sharedSpace() const { return 3; }
   virtual unsigned stackSpace() const { return 0; }
-  virtual void markKernel(mlir::LLVM::LLVMFuncOp kernel,
-                          unsigned threads) const = 0;
+  /// Sets the calling convention, and adds to LLVM's function `attributes`.
+  virtual void
+  markKernel(mlir::LLVM::LLVMFuncOp kernel, unsigned threads,
+             llvm::SmallVectorImpl<mlir::Attribute> &attributes) const {}
 
   /// Zero where masked off.
   virtual mlir::Value load(Emitter &e, const Transfer &transfer) const;

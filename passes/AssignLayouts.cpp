@@ -88,7 +88,8 @@ void Rewriter::run(func::FuncOp kernel) {
   });
   for (const Site &site : plan.sites())
     for (Value output : site.tiles.outputs)
-      output.setType(withLayout(output.getType(), plan.natural(output).value()));
+      output.setType(
+          withLayout(output.getType(), plan.natural(output).value()));
   for (const Site &site : plan.sites())
     for (OpOperand *input : site.tiles.inputs)
       input->set(inLayout(input->get(), site.layout.value()));

@@ -28,11 +28,11 @@ static LogicalResult checkType(Location loc, Type type) {
     int64_t elements = 1;
     for (int64_t side : tile.getShape()) {
       if (side <= 0 || !llvm::isPowerOf2_64(side))
-        return emitError(loc) << "the sides of " << tile
-                              << " must be powers of two";
+        return emitError(loc)
+               << "the sides of " << tile << " must be powers of two";
       if (side > MaxTileElements / elements)
-        return emitError(loc) << tile << " has more than " << MaxTileElements
-                              << " elements";
+        return emitError(loc)
+               << tile << " has more than " << MaxTileElements << " elements";
       elements *= side;
     }
     if (tile.getRank() == 0 || tile.getEncoding())

@@ -164,21 +164,24 @@ Facts Contiguity::transfer(Operation *op) const {
       .Case<SplatOp, PointerCastOp>(
           [&](auto cast) { return uniform(result, divisor(cast.getSource())); })
       .Case([&](OffsetOp offset) {
-        return uniform(result, std::min(divisor(offset.getBase()),
-                                        divisor(offset.getOffset()) *
-                                            offset.getType().getElementBytes()));
+        return uniform(result,
+                       std::min(divisor(offset.getBase()),
+                                divisor(offset.getOffset()) *
+                                    offset.getType().getElementBytes()));
       })
       .Case([&](ConvertLayoutOp convert) { return of(convert.getSource()); })
       .Case([&](BroadcastOp broadcast) {
         Facts facts = of(broadcast.getSource());
         int64_t common = commonDivisor(facts);
-        for (auto [axis, side] : llvm::enumerate(sidesOf(broadcast.getSource())))
+        for (auto [axis, side] :
+             llvm::enumerate(sidesOf(broadcast.getSource())))
           if (side == 1)
             facts[axis] = {1, common, sides[axis]};
         return facts;
       })
       .Case([&](ReshapeOp shape) {
-        return reshape(of(shape.getSource()), sidesOf(shape.getSource()), sides);
+        return reshape(of(shape.getSource()), sidesOf(shape.getSource()),
+                       sides);
       })
       .Case([&](TakeOp take) {
         if (!isTile(take.getType()))
@@ -230,12 +233,13 @@ AxisFacts Contiguity::transferAlong(Operation *op, unsigned axis) const {
   return llvm::TypeSwitch<Operation *, AxisFacts>(op)
       .Case([&](arith::AddIOp) {
         return counting(std::max(std::min(in[0].contiguity, in[1].constancy),
-                               std::min(in[1].contiguity, in[0].constancy)));
+                                 std::min(in[1].contiguity, in[0].constancy)));
       })
       .Case([&](arith::SubIOp) {
         return counting(std::min(in[0].contiguity, in[1].constancy));
       })
-      .Case([&](arith::MulIOp) { return multipleOf(divisors[0] * divisors[1]); })
+      .Case(
+          [&](arith::MulIOp) { return multipleOf(divisors[0] * divisors[1]); })
       .Case([&](arith::ShLIOp) { return multipleOf(divisors[0] * shift()); })
       .Case([&](arith::AndIOp) {
         return multipleOf(std::max(divisors[0], divisors[1]));
@@ -253,8 +257,9 @@ AxisFacts Contiguity::transferAlong(Operation *op, unsigned axis) const {
         return counting(positive ? runBetweenMultiples(in[0], in[1]) : 1);
       })
       .Case([&](arith::CmpIOp compare) {
-        constancy = std::max(
-            constancy, comparisonConstancy(compare.getPredicate(), in[0], in[1]));
+        constancy =
+            std::max(constancy,
+                     comparisonConstancy(compare.getPredicate(), in[0], in[1]));
         return multipleOf(1);
       })
       .Case([&](arith::SelectOp) {
@@ -285,7 +290,8 @@ AxisFacts Contiguity::transferAlong(Operation *op, unsigned axis) const {
 unsigned Contiguity::vectorWidth(AccessOpInterface access,
                                  unsigned axis) const {
   int64_t bytes = access.getBase().getType().getElementBytes();
-  int64_t alignment = std::min<int64_t>(16, commonDivisor(of(access.getBase())));
+  int64_t alignment =
+      std::min<int64_t>(16, commonDivisor(of(access.getBase())));
   int64_t width = std::min(of(access.getOffsets())[axis].alignedRun(),
                            std::max<int64_t>(1, alignment / bytes));
   if (Value mask = access.getMask())

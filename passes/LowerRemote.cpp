@@ -72,8 +72,9 @@ RemoteAccess::RemoteAccess(AccessOpInterface op, Value fullPeer, bool useProxy)
   }
   mask = where(direct);
 
-  Value shift = PeerOffsetOp::create(
-      b, withElement(peer.getType(), b.getI64Type()), peer, op.getBase().getType());
+  Value shift =
+      PeerOffsetOp::create(b, withElement(peer.getType(), b.getI64Type()), peer,
+                           op.getBase().getType());
   if (isTile(peer.getType()))
     offsets =
         arith::AddIOp::create(b, b.toI64(offsets), b.stretch(shift, shape));
@@ -116,10 +117,10 @@ void RemoteAccess::lower(SignalOp signal) {
 }
 
 void RemoteAccess::lower(AtomicOp atomic) {
-  auto direct = AtomicOp::create(
-      b, atomic.getType(), base, offsets, atomic.getValue(),
-      atomic.getCompare(), Value(), mask, atomic.getKind(),
-      atomic.getOrdering(), Scope::System);
+  auto direct =
+      AtomicOp::create(b, atomic.getType(), base, offsets, atomic.getValue(),
+                       atomic.getCompare(), Value(), mask, atomic.getKind(),
+                       atomic.getOrdering(), Scope::System);
   atomic.replaceAllUsesWith(addProxy(direct, ProxyKind::Atomic,
                                      atomic.getValue(), atomic.getCompare(),
                                      atomic.getKindAttr()));

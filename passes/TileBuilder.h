@@ -24,9 +24,10 @@ public:
   }
 
   mlir::Value integer(mlir::Type type, int64_t value) {
-    return stretch(mlir::arith::ConstantOp::create(
-                       *this, getIntegerAttr(getElementTypeOrSelf(type), value)),
-                   type);
+    return stretch(
+        mlir::arith::ConstantOp::create(
+            *this, getIntegerAttr(getElementTypeOrSelf(type), value)),
+        type);
   }
 
   mlir::Value toI64(mlir::Value value) {

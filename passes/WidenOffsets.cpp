@@ -66,9 +66,9 @@ Widener::Widener(func::FuncOp kernel) : kernel(kernel) {
                          &loop.getUpperBoundMutable(), &loop.getStepMutable()},
                         {loop.getInductionVar()}});
     if (isSignedArithmetic(op))
-      groups.push_back({llvm::to_vector<2>(
-                            llvm::make_pointer_range(op->getOpOperands())),
-                        {op->getResult(0)}});
+      groups.push_back(
+          {llvm::to_vector<2>(llvm::make_pointer_range(op->getOpOperands())),
+           {op->getResult(0)}});
   });
   for (auto [index, group] : llvm::enumerate(groups))
     for (Value output : group.outputs)
@@ -113,7 +113,8 @@ bool Widener::widenComparisons() {
 void Widener::rewrite() {
   for (Value value : wideValues) {
     Type narrow = value.getType();
-    value.setType(withElement(narrow, IntegerType::get(value.getContext(), 64)));
+    value.setType(
+        withElement(narrow, IntegerType::get(value.getContext(), 64)));
     for (OpOperand &use : llvm::make_early_inc_range(value.getUses())) {
       if (wideOperands.contains(&use))
         continue;
@@ -147,7 +148,8 @@ void Widener::run() {
     else if (auto extend = value.getDefiningOp<arith::ExtSIOp>())
       widen(extend.getInMutable());
     else if (auto found = groupOf.find(value);
-             found != groupOf.end() && getElementTypeOrSelf(value).isInteger(64))
+             found != groupOf.end() &&
+             getElementTypeOrSelf(value).isInteger(64))
       offsets.insert_range(groups[found->second].inputs);
   }
   while (widenComparisons()) {

@@ -9,13 +9,14 @@ namespace {
 class AmdgpuHooks final : public Hooks {
   unsigned stackSpace() const override { return 5; }
 
-  void markKernel(LLVM::LLVMFuncOp kernel, unsigned threads) const override {
+  void markKernel(LLVM::LLVMFuncOp kernel, unsigned threads,
+                  SmallVectorImpl<Attribute> &attributes) const override {
     Builder b(kernel);
     std::string size = std::to_string(threads);
     kernel.setCConv(LLVM::CConv::AMDGPU_KERNEL);
-    kernel.setPassthroughAttr(b.getArrayAttr(
+    attributes.append(
         {b.getStrArrayAttr({"amdgpu-flat-work-group-size", size + "," + size}),
-         b.getStrArrayAttr({"uniform-work-group-size", "true"})}));
+         b.getStrArrayAttr({"uniform-work-group-size", "true"})});
   }
 
   /// The scalar cache is not coherent. An address that seems to differ between

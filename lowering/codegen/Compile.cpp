@@ -58,7 +58,8 @@ static void keepFirstError(Diagnostic &diagnostic, Compilation &result) {
   result.error = diagnostic.str();
   diagnostic.getLocation()->walk([&](Location loc) {
     if (auto at = dyn_cast<FileLineColLoc>(loc))
-      result.trace.emplace_back(at.getFilename().str(), at.getLine(), at.getColumn());
+      result.trace.emplace_back(at.getFilename().str(), at.getLine(),
+                                at.getColumn());
     return WalkResult::advance();
   });
 }
@@ -73,14 +74,14 @@ static LogicalResult checkOneKernel(ModuleOp module) {
   }
   if (kernels == 1)
     return success();
-  return module.emitError() << "expected one public function, the kernel; found "
-                            << kernels;
+  return module.emitError()
+         << "expected one public function, the kernel; found " << kernels;
 }
 
 static void readLaunch(ModuleOp module, Compilation &result) {
   for (auto function : module.getOps<LLVM::LLVMFuncOp>())
-    if (auto launch =
-            dyn_cast_or_null<DictionaryAttr>(function->removeAttr(LaunchAttr))) {
+    if (auto launch = dyn_cast_or_null<DictionaryAttr>(
+            function->removeAttr(LaunchAttr))) {
       result.symbol = function.getName();
       result.threads = launch.getAs<IntegerAttr>("threads").getInt();
       result.sharedBytes = launch.getAs<IntegerAttr>("shared_bytes").getInt();
@@ -106,8 +107,9 @@ static llvm::Error run(const Request &request, Compilation &result) {
     keepFirstError(diagnostic, result);
   });
   auto diagnosed = [&] {
-    return llvm::createStringError(
-        result.error.empty() ? "the compiler failed with no reason" : result.error);
+    return llvm::createStringError(result.error.empty()
+                                       ? "the compiler failed with no reason"
+                                       : result.error);
   };
 
   OwningOpRef<ModuleOp> module =

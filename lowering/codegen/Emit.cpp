@@ -31,10 +31,12 @@ static Error linkLibrary(Module &module, StringRef path) {
   auto file = MemoryBuffer::getFile(path);
   if (!file)
     return createFileError(path, file.getError());
-  auto library = getOwningLazyBitcodeModule(std::move(*file), module.getContext());
+  auto library =
+      getOwningLazyBitcodeModule(std::move(*file), module.getContext());
   if (!library)
     return createFileError(path, library.takeError());
-  if ((*library)->getTargetTriple().getArch() != module.getTargetTriple().getArch())
+  if ((*library)->getTargetTriple().getArch() !=
+      module.getTargetTriple().getArch())
     return createStringError(path + " is the device library of another target");
   if (Linker::linkModules(module, std::move(*library), Linker::LinkOnlyNeeded))
     return createStringError("cannot link " + path);
@@ -105,11 +107,13 @@ Error symtile::emit(Module &module, const symtile::Target &target,
   module.getContext().setDiagnosticHandlerCallBack(collectError, &result.error);
   Backend backend = backendOf(target);
   Triple triple(backend.triple);
-  const llvm::Target *registered = TargetRegistry::lookupTarget(triple, result.error);
+  const llvm::Target *registered =
+      TargetRegistry::lookupTarget(triple, result.error);
   if (!registered)
     return createStringError(result.error);
   TargetOptions options;
-  options.MCOptions.AsmVerbose = request.stages && target.family != Family::Nvptx;
+  options.MCOptions.AsmVerbose =
+      request.stages && target.family != Family::Nvptx;
   std::unique_ptr<TargetMachine> machine(registered->createTargetMachine(
       triple, backend.processor, backend.features, options, Reloc::PIC_,
       std::nullopt, CodeGenOptLevel::Aggressive));

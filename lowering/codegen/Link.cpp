@@ -57,10 +57,10 @@ Expected<std::string> symtile::linkShared(StringRef object) {
   std::scoped_lock lock(mutex);
   std::string errors, from = pathOf(input), to = pathOf(output[1]);
   raw_string_ostream errorStream(errors);
-  lld::Result result = lld::lldMain(
-      {"ld.lld", "-shared", "--threads=1", "-z", "now", from.c_str(), "-o",
-       to.c_str()},
-      errorStream, errorStream, {{lld::Gnu, &lld::elf::link}});
+  lld::Result result =
+      lld::lldMain({"ld.lld", "-shared", "--threads=1", "-z", "now",
+                    from.c_str(), "-o", to.c_str()},
+                   errorStream, errorStream, {{lld::Gnu, &lld::elf::link}});
   finished = true;
   reader.join();
   if (result.retCode != 0)

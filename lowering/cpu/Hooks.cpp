@@ -9,7 +9,6 @@ namespace {
 class CpuHooks final : public Hooks {
   unsigned globalSpace() const override { return 0; }
   unsigned sharedSpace() const override { return 0; }
-  void markKernel(LLVM::LLVMFuncOp, unsigned) const override {}
 
   /// LLVM would call a library once for each element.
   Value roundToBFloat(Emitter &e, Value value) const override {

@@ -19,7 +19,8 @@ static Function *makeEntry(Function &kernel, unsigned) {
       FunctionType::get(b.getVoidTy(), b.getPtrTy(), false),
       Function::ExternalLinkage, "symtile_entry", kernel.getParent());
   b.SetInsertPoint(BasicBlock::Create(b.getContext(), "", entry));
-  auto *packed = StructType::get(b.getContext(), kernel.getFunctionType()->params());
+  auto *packed =
+      StructType::get(b.getContext(), kernel.getFunctionType()->params());
   SmallVector<Value *> arguments;
   for (Argument &parameter : kernel.args())
     arguments.push_back(b.CreateAlignedLoad(

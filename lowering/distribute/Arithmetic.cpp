@@ -36,8 +36,8 @@ static Value mapLibrary(Emitter &e, const Twine &function, Type element,
     LLVM::StoreOp::create(e, operand, inputs.back(), 64);
   }
   Value output = e.stackSlot(vector.clone(element));
-  auto loop = scf::ForOp::create(e, e.i64(0), e.i64(vector.getNumElements()),
-                                 e.i64(1));
+  auto loop =
+      scf::ForOp::create(e, e.i64(0), e.i64(vector.getNumElements()), e.i64(1));
   e.setInsertionPointToStart(loop.getBody());
   Value reg = loop.getInductionVar();
   Value result = callWith([&](size_t i) -> Value {
@@ -180,13 +180,15 @@ static Values lowerAsItIs(Emitter &e, Operation *op, Values operands,
   if (library.empty()) {
     Operation *copy = e.clone(*op);
     copy->setOperands(operands);
-    for (auto [original, result] : llvm::zip(op->getResults(), copy->getResults()))
+    for (auto [original, result] :
+         llvm::zip(op->getResults(), copy->getResults()))
       result.setType(shaped(isEmulated(original)
                                 ? e.getF32Type()
                                 : getElementTypeOrSelf(original)));
     if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
-      copy->setAttr("fastmath", arith::FastMathFlagsAttr::get(
-                                    e.getContext(), arith::FastMathFlags::contract));
+      copy->setAttr("fastmath",
+                    arith::FastMathFlagsAttr::get(
+                        e.getContext(), arith::FastMathFlags::contract));
     results = copy->getResults();
   } else {
     Type type = getElementTypeOrSelf(operands.front());
@@ -196,8 +198,8 @@ static Values lowerAsItIs(Emitter &e, Operation *op, Values operands,
 
   Value first = op->getResult(0);
   if (isEmulated(first))
-    results[0] =
-        convertFloat(e, results[0], e.getF32Type(), getElementTypeOrSelf(first));
+    results[0] = convertFloat(e, results[0], e.getF32Type(),
+                              getElementTypeOrSelf(first));
   // Out of range these give poison, which must not spread to an address.
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
     results[0] = LLVM::FreezeOp::create(e, results[0]);

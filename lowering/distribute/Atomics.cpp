@@ -42,8 +42,10 @@ void symtile::lower(Emitter &e, AtomicOp op) {
   PointerType pointer = op.getBase().getType();
   abi::AtomicOp code = encodeAtomic(op.getKind(), pointer.getElementType());
   Ordering ordering = op.getOrdering();
-  bool releases = ordering == Ordering::Release || ordering == Ordering::Acq_Rel;
-  bool acquires = ordering == Ordering::Acquire || ordering == Ordering::Acq_Rel;
+  bool releases =
+      ordering == Ordering::Release || ordering == Ordering::Acq_Rel;
+  bool acquires =
+      ordering == Ordering::Acquire || ordering == Ordering::Acq_Rel;
   Value system = e.i32(op.getScope() == Scope::System);
   Value bytes = e.i32(pointer.getElementBytes());
   Pieces pieces(e, op, 1);

@@ -26,8 +26,9 @@ static LogicalResult lowerControlFlow(Emitter &e, Operation *op) {
       continue;
     Block *block = e.createBlock(&to);
     for (BlockArgument argument : from.getArguments())
-      e.mapping.map(argument, block->addArgument(e.lowerType(argument.getType()),
-                                                 argument.getLoc()));
+      e.mapping.map(argument,
+                    block->addArgument(e.lowerType(argument.getType()),
+                                       argument.getLoc()));
     if (failed(lowerBlock(e, from.front())))
       return failure();
   }
@@ -59,7 +60,8 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
             ReduceOp, ScanOp, OffsetOp, PointerCastOp, LoadOp, StoreOp,
             AtomicOp, WaitOp, PollOp, WatchdogOp, PeerOffsetOp, IsMappedOp,
             ProxyOp, PutBytesOp, GetBytesOp, FenceOp, QuietOp, BarrierOp,
-            PrintOp, AssertOp, CheckPeerOp>([&](auto typed) { lower(e, typed); })
+            PrintOp, AssertOp, CheckPeerOp>(
+          [&](auto typed) { lower(e, typed); })
       .Case([&](ProgramIdOp id) { ask("block_id", e.i32(id.getAxis())); })
       .Case([&](NumProgramsOp n) { ask("num_blocks", e.i32(n.getAxis())); })
       .Case([&](RankOp) { ask("rank", e.state()); })
@@ -68,7 +70,8 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
       .Case([&](CheckWorldOp) { e.exitIfAnyFailed(); })
       .Case([&](func::ReturnOp) { LLVM::ReturnOp::create(e, ValueRange()); })
       .Default([&](Operation *) {
-        known = op->hasTrait<OpTrait::Elementwise>() || isa<arith::ConstantOp>(op);
+        known =
+            op->hasTrait<OpTrait::Elementwise>() || isa<arith::ConstantOp>(op);
         if (known)
           lowerElementwise(e, op);
       });

@@ -25,7 +25,10 @@ Emitter::Emitter(func::FuncOp kernel, const Target &target, BlockShape block)
       *this, kernel.getName(),
       LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(getContext()),
                                   parameters));
-  hooks.markKernel(function, block.threads());
+  // A table of pointers is read at offsets from null.
+  SmallVector<Attribute> attributes{getStringAttr("null_pointer_is_valid")};
+  hooks.markKernel(function, block.threads(), attributes);
+  function.setPassthroughAttr(getArrayAttr(attributes));
   setInsertionPointToStart(function.addEntryBlock(*this));
   mapping.map(kernel.getArguments(), function.getArguments().drop_front());
 
@@ -89,7 +92,7 @@ Value Emitter::call(StringRef name, Type result, ArrayRef<Value> arguments) {
     InsertionGuard guard(*this);
     setInsertionPoint(function);
     callee = LLVM::LLVMFuncOp::create(
-        *this, symbol,
+        *this, getUnknownLoc(), symbol,
         LLVM::LLVMFunctionType::get(
             result ? result : LLVM::LLVMVoidType::get(getContext()),
             llvm::to_vector(ValueRange(arguments).getTypes())));
@@ -103,7 +106,8 @@ Value Emitter::bytes(StringRef data) {
     InsertionGuard guard(*this);
     setInsertionPoint(function);
     global = LLVM::GlobalOp::create(
-        *this, LLVM::LLVMArrayType::get(getI8Type(), data.size()),
+        *this, getUnknownLoc(),
+        LLVM::LLVMArrayType::get(getI8Type(), data.size()),
         /*isConstant=*/true, LLVM::Linkage::Internal,
         (kernel.getName() + "_constant" + Twine(constants.size())).str(),
         getStringAttr(data), /*alignment=*/16, hooks.globalSpace());

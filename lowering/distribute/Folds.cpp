@@ -53,7 +53,8 @@ static Value shuffleXor(Emitter &e, Value vector, unsigned laneMask) {
   for (unsigned i = 0; i < lengthOf(words); ++i)
     theirs.push_back(
         e.call("shuffle_xor", i32, {e.at(words, i), e.i32(laneMask)}));
-  return e.bitcast(bits < 32 ? e.resize(theirs.front(), packed) : e.join(theirs),
+  return e.bitcast(bits < 32 ? e.resize(theirs.front(), packed)
+                             : e.join(theirs),
                    vector.getType());
 }
 
@@ -109,15 +110,17 @@ std::pair<Values, Values> Totals::split(uint32_t bit, bool inAnyOrder) {
   llvm::erase(layout.registers, bit);
   for (Value value : values)
     for (auto [half, set] : {std::pair(&low, 0U), std::pair(&high, bit)})
-      half->push_back(pickElements(e, value, whole, layout,
-                                   [&](uint32_t index) { return index | set; }));
+      half->push_back(
+          pickElements(e, value, whole, layout,
+                       [&](uint32_t index) { return index | set; }));
   return {low, high};
 }
 
 template <typename Op>
 static Totals startFold(Emitter &e, Op op) {
   Value first = op.getSources().front();
-  return {e, llvm::map_to_vector(op.getSources(), [&](Value v) { return e[v]; }),
+  return {e,
+          llvm::map_to_vector(op.getSources(), [&](Value v) { return e[v]; }),
           e.layoutOf(first), axisBits(shapeOf(first.getType()), op.getAxis())};
 }
 
@@ -165,7 +168,8 @@ void symtile::lower(Emitter &e, ScanOp op) {
     // Bits fetched from warps but not yet combined are registers of the totals
     // and thread bits of the prefixes.
     Layout held = totals.layout;
-    for (uint32_t fetched : bitsOf(held.registerBits() & ~layout.registerBits())) {
+    for (uint32_t fetched :
+         bitsOf(held.registerBits() & ~layout.registerBits())) {
       Totals choice{e, first, held, totals.along};
       auto [low, high] = choice.split(fetched, /*inAnyOrder=*/false);
       for (auto [value, a, b] : llvm::zip(first, low, high))

@@ -55,7 +55,8 @@ Transfer Pieces::transfer(Value address, Value mask, bool isVolatile) const {
   if (bytes > 4)
     type = VectorType::get(bytes / 4, e.getI32Type());
   BlockArgument root = rootOf(op.getBase());
-  bool mayBeSymmetric = !root || cast<PointerType>(root.getType()).isSymmetric();
+  bool mayBeSymmetric =
+      !root || cast<PointerType>(root.getType()).isSymmetric();
   return {address, type, bytes, mask, isVolatile, mayBeSymmetric};
 }
 
@@ -73,9 +74,10 @@ void Pieces::store(Value address, Value mask, bool isVolatile,
 LogicalResult symtile::checkWords(Emitter &e, AccessOpInterface op) {
   if (wordBytesOf(op) < 16 || Pieces::widest(e, op) == 2)
     return success();
-  return op->emitError("a 16-byte word needs its two elements to be adjacent, "
-                       "aligned to 16 bytes and under one mask, and that cannot "
-                       "be shown here");
+  return op->emitError(
+      "a 16-byte word needs its two elements to be adjacent, "
+      "aligned to 16 bytes and under one mask, and that cannot "
+      "be shown here");
 }
 
 void symtile::lower(Emitter &e, OffsetOp op) {
@@ -117,15 +119,16 @@ private:
 
 unsigned SimdAccess::runOf(Emitter &e, AccessOpInterface op) {
   auto [axis, run] = registerRun(e, op);
-  return std::min<int64_t>(run, e.contiguity.of(op.getOffsets())[axis].contiguity);
+  return std::min<int64_t>(run,
+                           e.contiguity.of(op.getOffsets())[axis].contiguity);
 }
 
 SimdAccess::SimdAccess(Emitter &e, AccessOpInterface op)
     : e(e), op(op), pieces(e, op, runOf(e, op)),
       alignment(op.getBase().getType().getElementBytes()) {
   if (Value mask = op.getMask())
-    isUniform =
-        e.contiguity.of(mask)[registerRun(e, op).first].constancy >= pieces.width;
+    isUniform = e.contiguity.of(mask)[registerRun(e, op).first].constancy >=
+                pieces.width;
 }
 
 Value SimdAccess::masks(unsigned reg, unsigned length) const {
@@ -162,7 +165,8 @@ void SimdAccess::store(Value value) {
   e.when(e.isOwner(pieces.layout), [&] {
     if (pieces.width == 1 && length > 1) {
       LLVM::masked_scatter::create(
-          e, value, e.advance(e[op.getBase()], pieces.element, e[op.getOffsets()]),
+          e, value,
+          e.advance(e[op.getBase()], pieces.element, e[op.getOffsets()]),
           masks(0, length), alignment);
       return;
     }
@@ -187,8 +191,8 @@ void symtile::lower(Emitter &e, LoadOp op) {
   Values parts;
   for (unsigned reg : pieces.starts())
     parts.push_back(pieces.load(
-        pieces.pointer(reg), isVolatile ? pieces.ownerMask(reg) : pieces.mask(reg),
-        isVolatile));
+        pieces.pointer(reg),
+        isVolatile ? pieces.ownerMask(reg) : pieces.mask(reg), isVolatile));
   Value result = e.concat(parts);
   if (usesSharedMemory(op, e.block))
     result = shareFromOwners(e, result, pieces.layout);

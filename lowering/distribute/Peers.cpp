@@ -14,7 +14,8 @@ static Value ringText(Emitter &e) {
   return locatedText(e, "waited for the proxy, at ticket {u}, to reach {u}");
 }
 
-static void mapPeers(Emitter &e, Operation *op, function_ref<Value(Value)> ask) {
+static void mapPeers(Emitter &e, Operation *op,
+                     function_ref<Value(Value)> ask) {
   Value peers = e[op->getOperand(0)];
   Values answers;
   for (unsigned reg = 0; reg < lengthOf(peers); ++reg)
@@ -88,15 +89,16 @@ Value StagedAccess::entry(unsigned start, unsigned entryBytes, unsigned reg) {
 }
 
 void StagedAccess::stage(unsigned reg) {
-  Value place = e.call("ring_place", e.getI64Type(),
-                       {e.state(), e.addressOf(pieces.pointer(reg)),
-                        arenaOf(e, op.getBase().getType()),
-                        e.at(e[op.getPeer()], reg)});
+  Value place =
+      e.call("ring_place", e.getI64Type(),
+             {e.state(), e.addressOf(pieces.pointer(reg)),
+              arenaOf(e, op.getBase().getType()), e.at(e[op.getPeer()], reg)});
   place = e.select(e.orTrue(pieces.mask(reg)), place,
                    e.i64(static_cast<int64_t>(abi::Nowhere)));
   LLVM::StoreOp::create(e, place, entry(0, sizeof(abi::Place), reg), 8);
-  for (auto [operand, start] : {std::pair<Value, unsigned>(op.getValue(), dataStart),
-                                {op.getCompare(), compareStart}})
+  for (auto [operand, start] :
+       {std::pair<Value, unsigned>(op.getValue(), dataStart),
+        {op.getCompare(), compareStart}})
     if (operand)
       pieces.store(entry(start, unitBytes, reg), {}, false,
                    e.slice(e[operand], reg, pieces.width));
@@ -105,9 +107,8 @@ void StagedAccess::stage(unsigned reg) {
 Value StagedAccess::post() {
   static_assert(llvm::to_underlying(ProxyKind::Atomic) ==
                 llvm::to_underlying(abi::CommandKind::Atomic));
-  abi::AtomicOp update =
-      encodeAtomic(op.getUpdate().value_or(AtomicKind::Xchg),
-                   op.getBase().getType().getElementType());
+  abi::AtomicOp update = encodeAtomic(op.getUpdate().value_or(AtomicKind::Xchg),
+                                      op.getBase().getType().getElementType());
   return e.call("ring_post", e.getI32Type(),
                 {e.state(), ticket, e.i32(slots),
                  e.i32(llvm::to_underlying(op.getKind())),
@@ -142,11 +143,13 @@ void symtile::lower(Emitter &e, ProxyOp op) {
     return e.when(needed, [&] { access.run(); });
   Type type = VectorType::get(e.layoutOf(result).numRegisters(),
                               e.lowerType(getElementTypeOrSelf(result)));
-  e.define(result, e.choose(needed, [&] { return access.run(); }, e.zero(type)));
+  e.define(result,
+           e.choose(needed, [&] { return access.run(); }, e.zero(type)));
 }
 
 template <typename Op>
-static void lowerBulk(Emitter &e, Op op, bool isPut, Value local, Value remote) {
+static void lowerBulk(Emitter &e, Op op, bool isPut, Value local,
+                      Value remote) {
   e.exitIf(e.isNonzero(e.call(
       "copy", e.getI32Type(),
       {e.state(), e.i32(isPut), e.addressOf(e[local]), e.addressOf(e[remote]),

@@ -69,8 +69,8 @@ Value symtile::firstChosen(Emitter &e, Value chosen, Value vector) {
   return first;
 }
 
-/// The words that show `values` in the fields of `text`. `element` picks the one
-/// to show from a tile.
+/// The words that show `values` in the fields of `text`. `element` picks the
+/// one to show from a tile.
 static Values fieldWords(Emitter &e, StringRef text, ValueRange values,
                          function_ref<Value(Value)> element) {
   Values words;
@@ -78,7 +78,8 @@ static Values fieldWords(Emitter &e, StringRef text, ValueRange values,
     while (!text.starts_with("{") || text.starts_with("{{"))
       text = text.drop_front(text.starts_with("{{") ? 2 : 1);
     Type type = getElementTypeOrSelf(original);
-    Value value = isTile(original.getType()) ? element(e[original]) : e[original];
+    Value value =
+        isTile(original.getType()) ? element(e[original]) : e[original];
     if (isa<FloatType>(type))
       value = convertFloat(e, value, type, e.getF64Type());
     else if (text.starts_with("{d}") && !type.isInteger(1))
@@ -118,8 +119,9 @@ static Value reportFirst(Emitter &e, Operation *op, abi::RecordKind kind,
   Value failed = e.any(bad);
   e.when(e.both(failed, e.isOwner(layoutOfOperands(e, op))), [&] {
     report(e, kind, locatedText(e, text),
-           fieldWords(e, text, values,
-                      [&](Value vector) { return firstChosen(e, bad, vector); }));
+           fieldWords(e, text, values, [&](Value vector) {
+             return firstChosen(e, bad, vector);
+           }));
   });
   return failed;
 }
@@ -135,5 +137,6 @@ void symtile::lower(Emitter &e, AssertOp op) {
 
 void symtile::lower(Emitter &e, CheckPeerOp op) {
   e.markFailed(reportFirst(e, op, abi::RecordKind::BadPeer, e[op.getBad()],
-                           "peer {d} is not a rank of this world", op.getPeer()));
+                           "peer {d} is not a rank of this world",
+                           op.getPeer()));
 }

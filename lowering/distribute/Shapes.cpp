@@ -74,8 +74,9 @@ void Exchange::forEachVector(
   uint32_t byThread = roundBits & ~byRegister;
   Value inRound;
   if (byThread)
-    inRound = e.compare(arith::CmpIPredicate::eq, e.threadIndex(layout, byThread),
-                        e.i32(packBits(round, byThread)));
+    inRound =
+        e.compare(arith::CmpIPredicate::eq, e.threadIndex(layout, byThread),
+                  e.i32(packBits(round, byThread)));
   Value start = e.advance(shared, element, e.threadIndex(layout, placeBits));
   for (unsigned reg = 0; reg < layout.numRegisters(); reg += width) {
     uint32_t index = layout.elementOf(reg);
@@ -106,8 +107,9 @@ Value Exchange::run(Value value) {
     e.syncThreads();
     forEachVector(to, round, shared,
                   [&](unsigned reg, unsigned width, Value at, Value inRound) {
-                    Value part = LLVM::LoadOp::create(
-                        e, VectorType::get(width, element), at, alignment(width));
+                    Value part =
+                        LLVM::LoadOp::create(e, VectorType::get(width, element),
+                                             at, alignment(width));
                     Value &held = parts[reg];
                     held = held ? e.select(inRound, part, held) : part;
                   });
@@ -140,8 +142,9 @@ void symtile::lower(Emitter &e, ArangeOp op) {
   SmallVector<int32_t> elements;
   for (unsigned reg = 0; reg < layout.numRegisters(); ++reg)
     elements.push_back(static_cast<int32_t>(layout.elementOf(reg)));
-  e.define(op, e.add(e.splat(e.threadIndex(layout), elements.size()),
-                     arith::ConstantOp::create(e, e.getI32VectorAttr(elements))));
+  e.define(op,
+           e.add(e.splat(e.threadIndex(layout), elements.size()),
+                 arith::ConstantOp::create(e, e.getI32VectorAttr(elements))));
 }
 
 void symtile::lower(Emitter &e, SplatOp op) {
@@ -150,10 +153,10 @@ void symtile::lower(Emitter &e, SplatOp op) {
 
 void symtile::lower(Emitter &e, BroadcastOp op) {
   uint32_t kept = sourceBits(op);
-  e.define(op, pickElements(
-                   e, e[op.getSource()], e.layoutOf(op.getSource()),
-                   e.layoutOf(op),
-                   [&](uint32_t index) { return packBits(index, kept); }));
+  e.define(op, pickElements(e, e[op.getSource()], e.layoutOf(op.getSource()),
+                            e.layoutOf(op), [&](uint32_t index) {
+                              return packBits(index, kept);
+                            }));
 }
 
 void symtile::lower(Emitter &e, ReshapeOp op) {

@@ -16,18 +16,19 @@ struct Attempt {
 };
 } // namespace
 
-/// Names the word that a failed wait was for, and gives the value to show in it.
-static std::pair<std::string, Value> describeWord(Emitter &e,
-                                                  AccessOpInterface op,
-                                                  Value address) {
+/// Names the word that a failed wait was for, and gives the value to show in
+/// it.
+static std::pair<std::string, Value>
+describeWord(Emitter &e, AccessOpInterface op, Value address) {
   BlockArgument root = rootOf(op.getBase());
   if (!root)
     return {"the word at {x}", address};
   auto kernel = cast<func::FuncOp>(root.getOwner()->getParentOp());
-  auto name = kernel.getArgAttrOfType<StringAttr>(root.getArgNumber(), NameAttr);
-  Value index = e.shiftRight(
-      arith::SubIOp::create(e, address, e.addressOf(e[root])),
-      llvm::Log2_32(op.getBase().getType().getElementBytes()));
+  auto name =
+      kernel.getArgAttrOfType<StringAttr>(root.getArgNumber(), NameAttr);
+  Value index =
+      e.shiftRight(arith::SubIOp::create(e, address, e.addressOf(e[root])),
+                   llvm::Log2_32(op.getBase().getType().getElementBytes()));
   return {(name ? escapeBraces(name.getValue().take_front(100))
                 : "argument " + std::to_string(root.getArgNumber())) +
               "[{u}]",
@@ -52,7 +53,8 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
         isShort,
         [&] { return e.call("keep_waiting", i64, {e.state(), clock[0]}); },
         e.i64(0));
-    Value again = e.both(isShort, e.compare(CmpIPredicate::sge, next, e.i64(0)));
+    Value again =
+        e.both(isShort, e.compare(CmpIPredicate::sge, next, e.i64(0)));
     scf::ConditionOp::create(e, again,
                              ValueRange{next, now.data, now.seen, now.isShort});
   };

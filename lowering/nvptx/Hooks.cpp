@@ -28,11 +28,12 @@ struct Data {
 };
 
 class NvptxHooks final : public Hooks {
-  void markKernel(LLVM::LLVMFuncOp kernel, unsigned threads) const override {
+  void markKernel(LLVM::LLVMFuncOp kernel, unsigned threads,
+                  SmallVectorImpl<Attribute> &attributes) const override {
     Builder b(kernel);
     kernel.setCConv(LLVM::CConv::PTX_Kernel);
-    kernel.setPassthroughAttr(b.getArrayAttr(
-        b.getStrArrayAttr({"nvvm.reqntid", std::to_string(threads)})));
+    attributes.push_back(
+        b.getStrArrayAttr({"nvvm.reqntid", std::to_string(threads)}));
   }
   Value load(Emitter &e, const Transfer &transfer) const override;
   void store(Emitter &e, const Transfer &transfer, Value value) const override;
@@ -49,8 +50,9 @@ static std::string instruction(bool isLoad, const Transfer &transfer,
   std::string list = "{" + llvm::join(data.names, ", ") + "}";
   std::string bits = std::to_string(transfer.bytes * 8);
   auto access = [&](const std::string &form, const std::string &value) {
-    return predicate + (isLoad ? " ld" + form + " " + value + ", " + address
-                               : " st" + form + " " + address + ", " + value) +
+    return predicate +
+           (isLoad ? " ld" + form + " " + value + ", " + address
+                   : " st" + form + " " + address + ", " + value) +
            ";";
   };
   std::string space = transfer.isVolatile ? ".relaxed.sys.global" : ".global";

@@ -26,11 +26,11 @@ static py::dict compile(const symtile::Request &request, py::handle errorType) {
     py::set_error(errorType, py::make_tuple(decode(result.error), trace));
     throw py::error_already_set();
   }
-  py::dict fields("symbol"_a = result.symbol, "binary"_a = py::bytes(result.binary),
-                  "threads"_a = result.threads, "wave_size"_a = result.waveSize,
-                  "shared_bytes"_a = result.sharedBytes,
-                  "communicates"_a = result.communicates,
-                  "waits"_a = result.waits);
+  py::dict fields(
+      "symbol"_a = result.symbol, "binary"_a = py::bytes(result.binary),
+      "threads"_a = result.threads, "wave_size"_a = result.waveSize,
+      "shared_bytes"_a = result.sharedBytes,
+      "communicates"_a = result.communicates, "waits"_a = result.waits);
   if (request.stages) {
     fields["mlir"] = decode(result.mlir);
     fields["passes"] = result.passes;
@@ -48,9 +48,9 @@ PYBIND11_MODULE(_compiler, module) {
       "compile",
       [errorType](std::string source, std::string target, std::string library,
                   bool stages) {
-        return compile({std::move(source), std::move(target), std::move(library),
-                        stages},
-                       errorType);
+        return compile(
+            {std::move(source), std::move(target), std::move(library), stages},
+            errorType);
       },
       "mlir_text"_a, "target"_a, "device_library"_a, "stages"_a);
 }

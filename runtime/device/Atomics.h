@@ -71,9 +71,10 @@ SYMTILE_HELPER T updated(abi::AtomicOp op, T old, T value, T compare) {
   case AddFloat:
   case MinFloat:
   case MaxFloat:
-    return __builtin_bit_cast(T, combineFloats(op == AddFloat, op == MinFloat,
-                                               __builtin_bit_cast(Float, old),
-                                               __builtin_bit_cast(Float, value)));
+    return __builtin_bit_cast(T,
+                              combineFloats(op == AddFloat, op == MinFloat,
+                                            __builtin_bit_cast(Float, old),
+                                            __builtin_bit_cast(Float, value)));
   case AddBFloat:
   case MinBFloat:
   case MaxBFloat:
@@ -83,19 +84,23 @@ SYMTILE_HELPER T updated(abi::AtomicOp op, T old, T value, T compare) {
 }
 
 #if defined(__NVPTX__)
-#define SYMTILE_ATOM(name, type, builtin, Type)                                \
-  if constexpr (sizeof(T) == 4)                                                \
-    SYMTILE_PTX("atom.relaxed", ".global." name "." type "32 %0, [%1], %2;",   \
-                : "=r"(old) : "l"(address), "r"(value));                       \
-  else                                                                         \
-    SYMTILE_PTX("atom.relaxed", ".global." name "." type "64 %0, [%1], %2;",   \
-                : "=l"(old) : "l"(address), "l"(value));                       \
+#define SYMTILE_ATOM(name, type, builtin, Type)                                  \
+  if constexpr (sizeof(T) == 4)                                                  \
+    SYMTILE_PTX(                                                                 \
+        "atom.relaxed",                                                          \
+        ".global." name "." type "32 %0, [%1], %2;", : "=r"(old) : "l"(address), \
+        "r"(value));                                                             \
+  else                                                                           \
+    SYMTILE_PTX(                                                                 \
+        "atom.relaxed",                                                          \
+        ".global." name "." type "64 %0, [%1], %2;", : "=l"(old) : "l"(address), \
+        "l"(value));                                                             \
   return old
 #else
 #define SYMTILE_ATOM(name, type, builtin, Type)                                \
-  return __builtin_bit_cast(T, SYMTILE_RELAXED(__scoped_atomic_##builtin,      \
-                                               at<Type>(address),              \
-                                               __builtin_bit_cast(Type, value)))
+  return __builtin_bit_cast(                                                   \
+      T, SYMTILE_RELAXED(__scoped_atomic_##builtin, at<Type>(address),         \
+                         __builtin_bit_cast(Type, value)))
 #endif
 
 template <typename T>
@@ -104,11 +109,13 @@ SYMTILE_HELPER T compareExchange(uint64_t address, T compare, T value,
   T old = compare;
 #if defined(__NVPTX__)
   if constexpr (sizeof(T) == 4)
-    SYMTILE_PTX("atom.relaxed", ".global.cas.b32 %0, [%1], %2, %3;",
-                : "=r"(old) : "l"(address), "r"(compare), "r"(value));
+    SYMTILE_PTX("atom.relaxed",
+                ".global.cas.b32 %0, [%1], %2, %3;", : "=r"(old) : "l"(address),
+                "r"(compare), "r"(value));
   else
-    SYMTILE_PTX("atom.relaxed", ".global.cas.b64 %0, [%1], %2, %3;",
-                : "=l"(old) : "l"(address), "l"(compare), "l"(value));
+    SYMTILE_PTX("atom.relaxed",
+                ".global.cas.b64 %0, [%1], %2, %3;", : "=l"(old) : "l"(address),
+                "l"(compare), "l"(value));
 #else
   SYMTILE_RELAXED(__scoped_atomic_compare_exchange_n, at<T>(address), &old,
                   value, false, __ATOMIC_RELAXED);
@@ -127,8 +134,8 @@ SYMTILE_HELPER T updateByRetrying(abi::AtomicOp op, uint64_t address, T value,
     expected = seen;
     auto old = static_cast<T>(seen >> shift);
     Container change = old ^ updated(op, old, value, compare);
-    seen = compareExchange<Container>(start, seen, seen ^ change << shift,
-                                      system);
+    seen =
+        compareExchange<Container>(start, seen, seen ^ change << shift, system);
   } while (seen != expected);
   return static_cast<T>(seen >> shift);
 }

@@ -15,7 +15,8 @@ SYMTILE_HELPER void copyAs(uint64_t to, uint64_t from, uint64_t bytes) {
   uint64_t stride = blockThreads() * sizeof(T);
   uint64_t offset = symtile_thread_id() * sizeof(T);
 #pragma nounroll
-  for (; offset + (InFlight - 1) * stride < bytes; offset += InFlight * stride) {
+  for (; offset + (InFlight - 1) * stride < bytes;
+       offset += InFlight * stride) {
     T values[InFlight];
     for (unsigned i = 0; i < InFlight; ++i)
       values[i] = *at<T>(from + offset + i * stride);
@@ -73,7 +74,8 @@ SYMTILE_HELPER void copyStaged(DeviceState *state, uint64_t ticket,
 SYMTILE_ENTRY uint32_t symtile_copy(symtile::device::DeviceState *state,
                                     uint32_t put, uint64_t local,
                                     uint64_t remote, uint32_t arena,
-                                    int64_t bytes, uint32_t peer, uint32_t proxy,
+                                    int64_t bytes, uint32_t peer,
+                                    uint32_t proxy,
                                     symtile::device::Text text) {
   using namespace symtile;
   using namespace symtile::device;

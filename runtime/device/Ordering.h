@@ -39,7 +39,8 @@ SYMTILE_ENTRY void symtile_release(uint32_t system) {
 #endif
 }
 
-/// Makes visible what was released before the atomics that this thread has read.
+/// Makes visible what was released before the atomics that this thread has
+/// read.
 SYMTILE_ENTRY void symtile_acquire(uint32_t system) {
 #if defined(__NVPTX__)
   SYMTILE_PTX("fence.acq_rel", ";", : :);

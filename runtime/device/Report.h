@@ -21,7 +21,8 @@ claim(DeviceState *state, abi::RecordKind kind, uint64_t &ready) {
   ready = 1;
   if (kind == abi::RecordKind::Misuse) {
     uint32_t taken = peek(&mailbox->misusesTaken);
-    uint32_t old = updateLocal(CompareExchange, &state->misuses, taken + 1, taken);
+    uint32_t old =
+        updateLocal(CompareExchange, &state->misuses, taken + 1, taken);
     return old == taken ? &mailbox->misuse : nullptr;
   }
   if (kind != abi::RecordKind::Print)
@@ -29,7 +30,8 @@ claim(DeviceState *state, abi::RecordKind kind, uint64_t &ready) {
 
   uint64_t limit = peek(&mailbox->printsTaken) + abi::PrintRecords;
   for (uint64_t number = peek(&state->prints); number < limit;) {
-    uint64_t old = updateLocal(CompareExchange, &state->prints, number + 1, number);
+    uint64_t old =
+        updateLocal(CompareExchange, &state->prints, number + 1, number);
     if (old == number) {
       ready = number + 1;
       return &mailbox->prints[number % abi::PrintRecords];

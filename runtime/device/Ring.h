@@ -69,11 +69,10 @@ SYMTILE_ENTRY uint64_t symtile_ring_place(symtile::device::DeviceState *state,
 }
 
 /// Hands a staged command to the host, and waits for its results if it has any.
-SYMTILE_ENTRY uint32_t
-symtile_ring_post(symtile::device::DeviceState *state, uint64_t ticket,
-                  uint32_t slots, symtile::abi::CommandKind kind,
-                  symtile::abi::AtomicOp op, uint32_t units, uint32_t unitBytes,
-                  uint32_t wordBytes, symtile::device::Text text) {
+SYMTILE_ENTRY uint32_t symtile_ring_post(
+    symtile::device::DeviceState *state, uint64_t ticket, uint32_t slots,
+    symtile::abi::CommandKind kind, symtile::abi::AtomicOp op, uint32_t units,
+    uint32_t unitBytes, uint32_t wordBytes, symtile::device::Text text) {
   using namespace symtile;
   using namespace symtile::device;
   symtile_drain();

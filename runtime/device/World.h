@@ -56,7 +56,8 @@ SYMTILE_HELPER uint64_t arrive(DeviceState *state) {
                     symtile_num_blocks(2);
   if (blocks > 1) {
     symtile_release(false);
-    if (updateLocal(abi::AtomicOp::Add, &state->barrierArrivals, 1) + 1 < blocks)
+    if (updateLocal(abi::AtomicOp::Add, &state->barrierArrivals, 1) + 1 <
+        blocks)
       return epoch * 2;
     symtile_acquire(false);
     poke(&state->barrierArrivals, 0);
@@ -72,7 +73,8 @@ SYMTILE_HELPER bool announce(DeviceState *state, uint64_t epoch, bool proxy,
   uint32_t ranks = state->worldSize;
   uint64_t mine = state->barrierSignals + state->rank * sizeof(uint64_t);
 #pragma nounroll
-  for (uint32_t peer = symtile_thread_id(); peer < ranks; peer += blockThreads())
+  for (uint32_t peer = symtile_thread_id(); peer < ranks;
+       peer += blockThreads())
     if (!proxy || symtile_is_mapped(state, peer))
       symtile_notify(mine + symtile_peer_offset(state, abi::Uncached, peer), 8,
                      false, epoch, true);
