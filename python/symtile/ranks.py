@@ -24,6 +24,8 @@ from symtile.world import Settings, World, describe_exception, wait_until_unneed
 GRACE_SECONDS = 5.0
 """How long the other ranks may take to end once one has failed."""
 
+_importing_main = False
+
 
 @dataclass(frozen=True)
 class Task:
@@ -49,7 +51,11 @@ class RankTraceback(Exception):
 def _run_rank(job: _runtime.Job, rank: int, task: Task, *, alone: bool) -> Outcome:
     try:
         with World(job, rank, task.settings, process_wide=alone) as world:
-            return Outcome(task.function(world, *task.args))
+            try:
+                return Outcome(task.function(world, *task.args))
+            except SystemExit as request:
+                # Raised again by spawn, it would end the caller as if all were well.
+                raise PeerError(f"rank {rank} called exit({request.code!r})") from request
     except BaseException as error:
         job.fail(rank, f"rank {rank} raised {describe_exception(error)}")
         return Outcome(error=error)
@@ -113,7 +119,7 @@ def _decode(rank: int, encoded: bytes) -> Outcome:
     return outcome
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, ValueError, OSError):
             stream.flush()
@@ -133,12 +139,15 @@ def _serve(
     status = 1
     try:
         follow_parent(parent)
+        if torch := sys.modules.get("torch"):
+            # After a fork, OpenMP waits for threads that are gone.
+            torch.set_num_threads(1)
         try:
             outcome = _run_rank(job, rank, load(), alone=True)
         except BaseException as error:
             outcome = Outcome(error=error)
         encoded = _encode(rank, outcome)
-        _flush_output()
+        flush_output()
         with open(pipe, "wb", closefd=False) as results:
             results.write(len(encoded).to_bytes(8) + encoded)
         wait_until_unneeded()
@@ -161,9 +170,6 @@ def serve_fresh() -> NoReturn:
         return loaded
 
     _serve(_runtime.Job.attach(descriptor), rank, load, parent, pipe)
-
-
-_importing_main = False
 
 
 def refuse_recursion() -> None:
@@ -280,19 +286,20 @@ def _collect(job: _runtime.Job, children: list[_Child]) -> dict[int, Outcome]:
             for child, code in codes.items():
                 if code is not None:
                     cause = f"rank {child.rank} {describe_exit(code)} before it had finished"
+                    job.fail(child.rank, cause)
                     outcomes[child.rank] = Outcome(error=PeerError(cause))
                     if child.pipe in selector.get_map():
                         selector.unregister(child.pipe)
             for rank, outcome in outcomes.items():
                 if outcome.error:
-                    job.fail(rank, f"rank {rank} failed: {outcome.error}")
+                    job.fail(rank, f"rank {rank} raised {describe_exception(outcome.error)}")
                     deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     return outcomes
 
 
 def run_processes(job: _runtime.Job, task: Task | bytes) -> dict[int, Outcome]:
     """Like `run_threads`. A Task is run in forks, and a pickled one in new interpreters."""
-    _flush_output()
+    flush_output()
     children: list[_Child] = []
     try:
         for rank in range(job.size):

@@ -8,8 +8,16 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from symtile import _runtime, rendezvous
-from symtile.errors import UsageError
-from symtile.ranks import Outcome, Task, pickle_task, refuse_recursion, run_processes, run_threads
+from symtile.errors import Error, UsageError
+from symtile.ranks import (
+    Outcome,
+    Task,
+    flush_output,
+    pickle_task,
+    refuse_recursion,
+    run_processes,
+    run_threads,
+)
 from symtile.world import Settings, World, is_integer, wait_until_unneeded
 
 T = TypeVar("T")
@@ -154,10 +162,17 @@ def _install_exit_hooks() -> None:
         previous(kind, error, traceback)
 
     def leave() -> None:
-        if world := _open_world():
-            world.close()
-        if os.getpid() == process:
-            wait_until_unneeded()
+        if os.getpid() != process:
+            return
+        try:
+            if world := _open_world():
+                world.close()
+        except Error as error:
+            # An exception in an exit handler would leave the exit status at zero.
+            previous(type(error), error, error.__traceback__)
+            flush_output()
+            os._exit(1)
+        wait_until_unneeded()
 
     sys.excepthook = tell_peers
     atexit.register(leave)

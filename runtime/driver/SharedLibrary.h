@@ -16,11 +16,11 @@ public:
   /// a framework's own copy, or else the first that opens.
   explicit SharedLibrary(const std::vector<std::string> &names) {
     for (const std::string &name : names)
-      if ((handle = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)))
+      if (open(name, RTLD_NOLOAD))
         return;
     std::string reasons;
     for (const std::string &name : names) {
-      if ((handle = dlopen(name.c_str(), RTLD_NOW)))
+      if (open(name, 0))
         return;
       reasons += (reasons.empty() ? "" : "; ") + std::string(dlerror());
     }
@@ -40,6 +40,11 @@ public:
   }
 
 private:
+  bool open(const std::string &name, int flags) {
+    handle = dlopen(name.c_str(), RTLD_NOW | flags);
+    return handle != nullptr;
+  }
+
   void *handle = nullptr;
 };
 

@@ -60,7 +60,7 @@ World::World(std::shared_ptr<Job> job, int rank, const WorldOptions &options)
     agree(options);
     openArena(abi::Uncached);
     state->barrierSignals = state->arenaBase[abi::Uncached];
-    fillNow(state->barrierSignals, ReservedBytes, {"", 1}, stream());
+    fillNow(state->barrierSignals, ReservedBytes, std::string(1, 0), stream());
     int group = options.mappedGroup > 0 ? options.mappedGroup : size();
     for (int peer = 0; peer < size(); ++peer) {
       state->mapped[peer] = peer / group == rank / group;

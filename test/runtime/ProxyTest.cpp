@@ -112,7 +112,8 @@ protected:
         post(CommandKind::Atomic, {place(1, sizeof(T))}, sizeof(T),
              bytesOf<T>({operand}), op, bytesOf<T>({compare}));
     three = heap<T>(1, 0, 3);
-    EXPECT_EQ(std::memcmp(&staged(ticket, 16), &old, sizeof(T)), 0);
+    const uint8_t *result = &staged(ticket, 16);
+    EXPECT_EQ(std::string(result, result + sizeof(T)), bytesOf<T>({old}));
     release(ticket);
     EXPECT_TRUE(three[0] == T(3) && three[2] == T(5));
     return three[1];

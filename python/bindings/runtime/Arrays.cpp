@@ -328,7 +328,7 @@ void bindArrays(py::module_ &module) {
 
   module.def("describe", &describe);
   module.def("allocate_local", [](uint64_t bytes) {
-    const std::shared_ptr<Context> &context = currentContext();
+    std::shared_ptr<Context> context = currentContext();
     return Storage{context->allocateLocal(bytes, currentStream(*context)),
                    context};
   });

@@ -68,12 +68,12 @@ void setProcessContext(std::shared_ptr<Context> context) {
   processContexts().world = std::move(context);
 }
 
-const std::shared_ptr<Context> &currentWorld() {
+std::shared_ptr<Context> currentWorld() {
   return threadContext ? threadContext : processContexts().world;
 }
 
-const std::shared_ptr<Context> &currentContext() {
-  if (const std::shared_ptr<Context> &world = currentWorld())
+std::shared_ptr<Context> currentContext() {
+  if (std::shared_ptr<Context> world = currentWorld())
     return world;
   std::string_view target = defaultTarget();
   int ordinal = defaultOrdinal(target);

@@ -16,10 +16,10 @@ void setThreadContext(std::shared_ptr<Context> context);
 void setProcessContext(std::shared_ptr<Context> context);
 
 /// This thread's world, else the process's, else null.
-const std::shared_ptr<Context> &currentWorld();
+std::shared_ptr<Context> currentWorld();
 
 /// The current world, else a context on the default target.
-const std::shared_ptr<Context> &currentContext();
+std::shared_ptr<Context> currentContext();
 
 /// torch's current stream if torch uses the GPU, else the context's own.
 Stream currentStream(const Context &context);

@@ -31,7 +31,7 @@ void raise(const std::exception_ptr &exception) {
   } catch (const Error &error) {
     const char *home = error.kind == ErrorKind::OutOfMemory ? "symtile._runtime"
                                                             : "symtile.errors";
-    std::string_view text = error.what();
+    std::string text = error.what();
     // A kernel's message may have been cut in the middle of a character.
     py::set_error(py::module_::import(home).attr(className(error.kind)),
                   py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(

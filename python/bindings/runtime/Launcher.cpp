@@ -168,6 +168,12 @@ private:
     py::object defaultValue;
   };
 
+  struct Variant {
+    CodeObject code;
+    /// Null until it has been loaded.
+    const Kernel *kernel = nullptr;
+  };
+
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts &...parts) const {
     throw Error(ErrorKind::Usage, name, parts...);
@@ -286,27 +292,37 @@ private:
                                           context.usesProxy(),
                                           context.device.ordinal});
     arguments.key += context.target;
-    if (auto found = variants.find(arguments.key); found != variants.end())
-      return *found->second;
+    if (auto found = variants.find(arguments.key);
+        found != variants.end() && found->second->kernel)
+      return *found->second->kernel;
 
-    // Ranks that are threads miss together, and one can work for all.
     std::shared_ptr<void> announcement = context.announceCompiling();
+    std::shared_ptr<Variant> variant = compile(context, binding, arguments.key);
+    // With no lock held: loading may wait for a peer that has yet to compile.
+    const Kernel *kernel = nullptr;
+    {
+      py::gil_scoped_release released;
+      kernel = &context.load(variant->code);
+    }
+    variant->kernel = kernel;
+    return *kernel;
+  }
+
+  std::shared_ptr<Variant> compile(const Context &context,
+                                   const Binding &binding,
+                                   const std::string &key) {
+    // Ranks that are threads miss together, and one can work for all.
     std::unique_lock lock(building, std::defer_lock);
     {
       py::gil_scoped_release released;
       lock.lock();
     }
-    if (auto found = variants.find(arguments.key); found != variants.end())
-      return *found->second;
-    CodeObject code =
-        toCodeObject(build(describe(binding, &context, context.target)), name);
-    const Kernel *kernel = nullptr;
-    {
-      py::gil_scoped_release released;
-      kernel = &context.load(code);
-    }
-    variants[arguments.key] = kernel;
-    return *kernel;
+    if (auto found = variants.find(key); found != variants.end())
+      return found->second;
+    py::object code = build(describe(binding, &context, context.target));
+    auto variant = std::make_shared<Variant>(toCodeObject(code, name));
+    variants[key] = variant;
+    return variant;
   }
 
   std::string name;
@@ -314,7 +330,7 @@ private:
   py::object build;
   std::recursive_mutex building;
   ConstantNumbers constants;
-  std::unordered_map<std::string, const Kernel *> variants;
+  std::unordered_map<std::string, std::shared_ptr<Variant>> variants;
   std::vector<Watch> watches;
 };
 

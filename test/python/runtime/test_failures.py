@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -65,6 +66,7 @@ def test_the_first_cause_is_raised_with_its_traceback(threads, tmp_path):
     [
         (lambda: os.kill(os.getpid(), signal.SIGKILL), "killed by SIGKILL"),
         (lambda: os._exit(0), "exited with status 0"),
+        (lambda: sys.exit(0), "called exit"),
     ],
 )
 def test_a_death_ends_the_waits_of_the_others(cpu, tmp_path, die, words):
@@ -216,6 +218,7 @@ def test_prints_name_their_block(device, capsys):
 
 def test_an_interrupt_ends_a_kernel_that_waits(cpu):
     def main(world):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         flag = world.zeros(1, "uint64")
         await_rank.prepare(flag, 0)
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -225,8 +228,4 @@ def test_an_interrupt_ends_a_kernel_that_waits(cpu):
             world.synchronize()
         return True
 
-    def interruptible(world):
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        return main(world)
-
-    assert st.spawn(interruptible, 1, timeout=600) == [True]
+    assert st.spawn(main, 1, timeout=600) == [True]

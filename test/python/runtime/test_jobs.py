@@ -105,6 +105,22 @@ def test_survivors_of_a_death_build_a_new_world_with_no_launcher(script):
     assert outputs[1:] == [b"the world has failed: rank 0 died\n[1, 2]\n"] * 2
 
 
+def test_a_fault_that_nobody_asked_about_fails_the_program(script):
+    program = script("""
+        import symtile.language as sl
+
+        @st.jit
+        def doubt(value):
+            sl.device_assert(value == 0, "not zero")
+
+        world = st.init()
+        doubt[1](5)
+    """)
+    done = finish(sys.executable, program)
+    assert done.returncode == 1
+    assert "not zero" in done.stderr
+
+
 def test_ranks_that_differ_are_told_how(script):
     program = script("st.init(heap_bytes=1024 << int(os.environ['SYMTILE_RANK']))")
     done = finish(*RUN, "-n", "2", program)

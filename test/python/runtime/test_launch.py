@@ -227,7 +227,8 @@ def test_blocks_that_wait_must_all_be_resident(target, timeout):
         budget = meet.prepare(count)
         with pytest.raises(st.UsageError, match="100000 and this rank's budget is"):
             meet[100_000](count)
-        blocks = 40 if target.startswith("cpu") else budget
+        # AMD's emulator keeps only one block of a launch on each compute unit.
+        blocks = {"cpu": 40, "gfx": min(budget, 16)}.get(target[:3], budget)
         meet[blocks](count)
         return budget >= 1, int(count.numpy()[0]) - blocks
 

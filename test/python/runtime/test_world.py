@@ -169,3 +169,16 @@ def test_a_large_heap_costs_only_the_pages_touched(cpu):
 def test_bad_settings_are_explained(cpu, options, words):
     with pytest.raises(st.UsageError, match=words):
         st.spawn(print, **{"ranks": 2, **options})
+
+
+def greet_right(world):
+    boxes = world.zeros(8, "int32"), world.zeros(8, "int32", cached=True)
+    for box in boxes:
+        send[1](box, world.rank + 2, (world.rank + 1) % world.size, BLOCK=8)
+    world.barrier()
+    return [int(box.numpy().sum()) for box in boxes]
+
+
+def test_processes_share_their_heaps(device, proxy, timeout):
+    results = st.spawn(greet_right, 2, threads=False, heap_bytes=4096, proxy=proxy, timeout=timeout)
+    assert results == [[24, 24], [16, 16]]
