@@ -310,3 +310,20 @@ def test_a_loop_near_the_limit_of_int32_ends_beside_a_huge_array(host_target):
     kernel[(1,)](data, 2**31 - 10, 2**31 - 1)
     st.synchronize()
     assert data[0] == 2
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(2, 8), (4, 8), (8, 16)])
+def test_rows_that_share_a_loaded_shift_keep_their_own_offsets(run, rows, columns):
+    @st.jit
+    def kernel(out, first, shifts, copies, ROWS: sl.constexpr, COLUMNS: sl.constexpr):
+        i, j = sl.arange(0, ROWS)[:, None], sl.arange(0, COLUMNS)[None, :]
+        at = (i + first * 4).to(sl.int64) * COLUMNS + j
+        for copy in sl.static_range(2):
+            shift = sl.load(shifts + sl.full((ROWS, 1), copy, sl.int32))
+            mask = (j < COLUMNS - 1) & (copy < copies)
+            sl.store(out + (shift * COLUMNS + at), (i * COLUMNS + j).to(sl.float32), mask)
+
+    out = np.zeros((9 + 2 * rows, columns), "float32")
+    run(kernel, out, 2, np.array([1, 1 + rows]), 2, ROWS=rows, COLUMNS=columns)
+    expected = np.arange(rows * columns).reshape(rows, columns) * (np.arange(columns) < columns - 1)
+    assert_array_equal(out[9:], np.tile(expected, (2, 1)))
