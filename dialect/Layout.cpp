@@ -58,7 +58,16 @@ Layout Layout::blocked(ArrayRef<int64_t> shape, unsigned axis, unsigned vector,
   auto *next = bits.begin();
   for (; vector > 1 && next != bits.end(); vector /= 2)
     layout.registers.push_back(*next++);
-  for (uint32_t &basis : llvm::concat<uint32_t>(layout.lanes, layout.warps))
+  for (uint32_t &basis : layout.lanes)
+    if (next != bits.end())
+      basis = *next++;
+  // Further registers stay in a thread's row, where they share an address.
+  if (bits.end() - next > std::ssize(layout.warps))
+    std::rotate(next,
+                std::find_if(next, bits.end(),
+                             [&](uint32_t bit) { return !(bit & along); }),
+                bits.end());
+  for (uint32_t &basis : layout.warps)
     if (next != bits.end())
       basis = *next++;
   layout.registers.append(next, bits.end());

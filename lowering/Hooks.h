@@ -40,6 +40,11 @@ public:
   markKernel(mlir::LLVM::LLVMFuncOp kernel, unsigned threads,
              llvm::SmallVectorImpl<mlir::Attribute> &attributes) const {}
 
+  /// A 64-bit `value` in a register of its own, of which LLVM knows nothing.
+  virtual mlir::Value opaque(Emitter &e, mlir::Value value) const {
+    return value;
+  }
+
   /// Zero where masked off.
   virtual mlir::Value load(Emitter &e, const Transfer &transfer) const;
   virtual void store(Emitter &e, const Transfer &transfer,

@@ -103,9 +103,11 @@ void LayoutPlan::coalesceAccesses() {
       for (unsigned other = axis; other-- > 0;)
         if (facts[other].contiguity > facts[axis].contiguity)
           axis = other;
-      // A small tile takes one instruction in any layout.
-      if (facts[axis].contiguity == 1 ||
-          elementsOf(typeOf(site)) <= block.threads())
+      // A small tile takes a few instructions in any layout, unless they are
+      // of a kind that a thread cannot overlap.
+      bool overlaps = isa<LoadOp, StoreOp, ProxyOp>(site.op);
+      if (overlaps && (facts[axis].contiguity == 1 ||
+                       elementsOf(typeOf(site)) <= block.threads()))
         continue;
     }
     unsigned &width = widest[{shapeOf(typeOf(site)), axis}];

@@ -135,22 +135,33 @@ void Widener::rewrite() {
 }
 
 void Widener::run() {
-  // An offset that is already 64-bit may have been extended from 32 too late.
-  llvm::SetVector<OpOperand *> offsets;
+  // All that decides which elements are touched. A value that is already
+  // 64-bit may have been extended from 32 too late.
+  llvm::SetVector<OpOperand *> deciding;
   kernel.walk([&](Operation *op) {
     if (isa<AccessOpInterface, OffsetOp>(op))
-      offsets.insert(&op->getOpOperand(1));
+      deciding.insert(&op->getOpOperand(1));
+    else if (isa<PutBytesOp, GetBytesOp>(op))
+      deciding.insert(&op->getOpOperand(2));
+    else if (auto loop = dyn_cast<scf::ForOp>(op);
+             loop && !loop.getUnsignedCmp())
+      deciding.insert_range(groups[groupOf.at(loop.getInductionVar())].inputs);
+    if (auto access = dyn_cast<AccessOpInterface>(op))
+      for (OpOperand &operand : op->getOpOperands())
+        if (operand.get() == access.getMask())
+          deciding.insert(&operand);
   });
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    Value value = offsets[i]->get();
+  for (size_t i = 0; i < deciding.size(); ++i) {
+    Value value = deciding[i]->get();
     if (isNarrow(value))
-      widen(*offsets[i]);
+      widen(*deciding[i]);
     else if (auto extend = value.getDefiningOp<arith::ExtSIOp>())
       widen(extend.getInMutable());
-    else if (auto found = groupOf.find(value);
-             found != groupOf.end() &&
-             getElementTypeOrSelf(value).isInteger(64))
-      offsets.insert_range(groups[found->second].inputs);
+    else if (Operation *op = value.getDefiningOp();
+             op && isSignedComparison(op))
+      deciding.insert_range(llvm::make_pointer_range(op->getOpOperands()));
+    else if (auto found = groupOf.find(value); found != groupOf.end())
+      deciding.insert_range(groups[found->second].inputs);
   }
   while (widenComparisons()) {
   }

@@ -19,14 +19,17 @@ class AmdgpuHooks final : public Hooks {
          b.getStrArrayAttr({"uniform-work-group-size", "true"})});
   }
 
+  Value opaque(Emitter &e, Value value) const override {
+    return e.assembly(value.getType(), "", "=v,0", value, /*hasEffects=*/false);
+  }
+
   /// The scalar cache is not coherent. An address that seems to differ between
   /// lanes is never read through it.
   Value load(Emitter &e, const Transfer &transfer) const override {
-    Transfer opaque = transfer;
+    Transfer hidden = transfer;
     if (transfer.mayBeSymmetric)
-      opaque.address = e.assembly(transfer.address.getType(), "", "=v,0",
-                                  transfer.address, /*hasEffects=*/false);
-    return Hooks::load(e, opaque);
+      hidden.address = opaque(e, transfer.address);
+    return Hooks::load(e, hidden);
   }
 };
 } // namespace

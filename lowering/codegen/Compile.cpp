@@ -124,7 +124,11 @@ static llvm::Error run(const Request &request, Compilation &result) {
     passes.addInstrumentation(std::make_unique<StageRecorder>(*module, result));
   }
   PassManager lines(&context);
-  lines.addPass(LLVM::createDIScopeForLLVMFuncOpPass());
+  // Given line tables, NVIDIA's assembler makes an unoptimised debug build.
+  lines.addPass(LLVM::createDIScopeForLLVMFuncOpPass(
+      {target->family == Family::Nvptx
+           ? LLVM::DIEmissionKind::DebugDirectivesOnly
+           : LLVM::DIEmissionKind::LineTablesOnly}));
   if (failed(passes.run(*module)) || failed(lines.run(*module)))
     return diagnosed();
   readLaunch(*module, result);

@@ -2,6 +2,7 @@
 
 #include "lowering/codegen/Emit.h"
 
+#include "lowering/amdgpu/Structurize.h"
 #include "lowering/codegen/Backend.h"
 
 #include "llvm/Bitcode/BitcodeReader.h"
@@ -59,6 +60,7 @@ static Error optimize(Module &module, TargetMachine &machine, bool isSimd) {
   PipelineTuningOptions tuning;
   tuning.LoopVectorization = isSimd;
   tuning.LoopInterleaving = false;
+  tuning.LoopUnrolling = isSimd;
   tuning.SLPVectorization = false;
   PassBuilder builder(&machine, tuning);
   LoopAnalysisManager loops;
@@ -87,7 +89,7 @@ static std::string generate(Module &module, TargetMachine &machine,
                             CodeGenFileType type) {
   SmallString<0> output;
   raw_svector_ostream stream(output);
-  legacy::PassManager passes;
+  symtile::CodegenPasses passes;
   machine.addPassesToEmitFile(passes, stream, nullptr, type);
   passes.run(module);
   return std::string(output);

@@ -65,10 +65,23 @@ static bool isNarrowFloat(Type type) {
   return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32;
 }
 
+/// Two share a register, and each then takes one instruction.
+static Value unpackBFloats(Emitter &e, Value value) {
+  auto pairs = static_cast<int32_t>(lengthOf(value) / 2);
+  Value words = e.bitcast(value, VectorType::get(pairs, e.getI32Type()));
+  SmallVector<int32_t> interleaved;
+  for (int32_t i = 0; i < pairs; ++i)
+    interleaved.append({i, pairs + i});
+  return LLVM::ShuffleVectorOp::create(e, e.shiftLeft(words, 16),
+                                       e.mask(words, 0xFFFF0000), interleaved);
+}
+
 static Value toF32(Emitter &e, Value value, Type from) {
   Type f32 = e.getF32Type(), result = withElement(value.getType(), f32);
   if (from.isF16())
     return arith::ExtFOp::create(e, result, value);
+  if (from.isBF16() && !e.isSimd() && lengthOf(value) > 1)
+    return e.bitcast(unpackBFloats(e, value), result);
   Value bits = e.resize(value, e.getI32Type());
   if (from.isBF16())
     return e.bitcast(e.shiftLeft(bits, 16), result);

@@ -20,6 +20,15 @@ static LogicalResult lowerControlFlow(Emitter &e, Operation *op) {
   Operation *copy = e.cloneWithoutRegions(*op, e.mapping);
   for (Value result : copy->getResults())
     result.setType(e.lowerType(result.getType()));
+  // The tile is the unit of unrolling; more only costs registers.
+  if (isa<scf::ForOp>(op)) {
+    auto never = LLVM::LoopUnrollAttr::get(e.getContext(), e.getBoolAttr(true),
+                                           {}, {}, {}, {}, {}, {});
+    copy->setAttr("llvm.loop_annotation",
+                  LLVM::LoopAnnotationAttr::get(e.getContext(), {}, {}, {},
+                                                never, {}, {}, {}, {}, {}, {},
+                                                {}, {}, {}, {}, {}));
+  }
   OpBuilder::InsertionGuard guard(e);
   for (auto [from, to] : llvm::zip(op->getRegions(), copy->getRegions())) {
     if (from.empty())

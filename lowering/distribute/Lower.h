@@ -69,6 +69,10 @@ private:
   Emitter &e;
   mutable AccessOpInterface op;
   Value owner;
+  /// The bits of an index along which the offsets count up by one.
+  uint32_t runBits = 0;
+  /// The pointer of each register that starts such a run.
+  llvm::DenseMap<unsigned, Value> runStarts;
 };
 
 /// Fails unless each word that `op` must not tear fits one transfer.

@@ -25,10 +25,34 @@ unsigned Pieces::widest(Emitter &e, AccessOpInterface op) {
   return std::min(run, e.contiguity.vectorWidth(op, axis));
 }
 
+static Value locate(Emitter &e, AccessOpInterface op, unsigned reg) {
+  PointerType pointer = op.getBase().getType();
+  Value offset = e.at(e[op.getOffsets()], reg);
+  if (!op->hasAttr(RemoteAttr) || !offset.getType().isInteger(64))
+    return e.advance(e[op.getBase()], e.lowerType(pointer.getElementType()),
+                     offset);
+  // LLVM would keep the peer's offset and the rest in separate registers, and
+  // add them up again on each iteration.
+  Value bytes = e.shiftLeft(offset, llvm::Log2_32(pointer.getElementBytes()));
+  return e.advance(e[op.getBase()], e.getI8Type(), e.hooks.opaque(e, bytes));
+}
+
 Pieces::Pieces(Emitter &e, AccessOpInterface op, unsigned width)
     : layout(e.layoutOf(op.getOffsets())), width(width),
       element(e.lowerType(op.getBase().getType().getElementType())), e(e),
-      op(op), owner(e.isOwner(layout)) {}
+      op(op), owner(e.isOwner(layout)) {
+  ArrayRef<int64_t> shape = shapeOf(op.getOffsets().getType());
+  Facts facts = e.contiguity.of(op.getOffsets());
+  for (unsigned axis = 0; axis < shape.size(); ++axis) {
+    uint32_t bits =
+        spreadBits(facts[axis].contiguity - 1, axisBits(shape, axis));
+    if (llvm::popcount(bits) > llvm::popcount(runBits))
+      runBits = bits;
+  }
+  for (unsigned reg : starts())
+    if (!(layout.elementOf(reg) & runBits))
+      runStarts[reg] = locate(e, op, reg);
+}
 
 SmallVector<unsigned> Pieces::starts() const {
   SmallVector<unsigned> registers;
@@ -38,7 +62,10 @@ SmallVector<unsigned> Pieces::starts() const {
 }
 
 Value Pieces::pointer(unsigned reg) const {
-  return e.advance(e[op.getBase()], element, e.at(e[op.getOffsets()], reg));
+  // Within a run, one address in a register serves with constant offsets.
+  uint32_t index = layout.elementOf(reg);
+  return e.advance(runStarts.at(layout.registerOf(index & ~runBits)), element,
+                   e.i32(packBits(index, runBits)));
 }
 
 Value Pieces::mask(unsigned reg) const {

@@ -35,6 +35,10 @@ class NvptxHooks final : public Hooks {
     attributes.push_back(
         b.getStrArrayAttr({"nvvm.reqntid", std::to_string(threads)}));
   }
+  Value opaque(Emitter &e, Value value) const override {
+    return e.assembly(value.getType(), "mov.b64 $0, $1;", "=l,l", value,
+                      /*hasEffects=*/false);
+  }
   Value load(Emitter &e, const Transfer &transfer) const override;
   void store(Emitter &e, const Transfer &transfer, Value value) const override;
 };

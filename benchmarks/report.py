@@ -1,0 +1,70 @@
+"""The result of a run, as text and as JSON."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from symtile.errors import CheckError
+
+FORMAT_VERSION = 1
+
+
+class SkippedError(Exception):
+    """This machine lacks something that a suite needs."""
+
+
+def verify(correct: object, what: str) -> None:
+    if not correct:
+        raise CheckError(f"{what} gave a wrong result")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    seconds: float
+    baseline: str
+    baseline_seconds: float
+    goal: float | None = None
+    """The least speed that is good enough, if the row has a goal."""
+    bytes: int | None = None
+    """Read plus written."""
+
+    @property
+    def speed(self) -> float:
+        """As a multiple of the baseline's."""
+        return self.baseline_seconds / self.seconds
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.2f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+@dataclass
+class Report:
+    target: str
+    device: str
+    quick: bool
+    rows: list[Row] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def as_dict(self) -> dict[str, Any]:
+        rows = [{**asdict(row), "speed": row.speed} for row in self.rows]
+        return {"version": FORMAT_VERSION, **asdict(self), "rows": rows}
+
+    def as_text(self) -> str:
+        table = [("what", "time", "GB/s", "baseline", "its time", "speed", "goal")]
+        for row in self.rows:
+            goal = ""
+            if row.goal is not None and not self.quick:
+                goal = f"{row.goal:.2f}x {'met' if row.speed >= row.goal else 'MISSED'}"
+            rate = f"{row.bytes / row.seconds / 1e9:.1f}" if row.bytes else ""
+            ours, theirs = _duration(row.seconds), _duration(row.baseline_seconds)
+            table.append((row.name, ours, rate, row.baseline, theirs, f"{row.speed:.2f}x", goal))
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [f"{self.device} ({self.target}); every result was checked first."]
+        for cells in table:
+            padded = zip(cells, "<>><>><", widths, strict=True)
+            lines.append(
+                "  ".join(f"{cell:{side}{width}}" for cell, side, width in padded).rstrip()
+            )
+        lines += [f"skipped {name}: {reason}" for name, reason in self.skipped.items()]
+        return "\n".join(lines)
