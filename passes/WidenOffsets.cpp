@@ -143,9 +143,12 @@ void Widener::run() {
       deciding.insert(&op->getOpOperand(1));
     else if (isa<PutBytesOp, GetBytesOp>(op))
       deciding.insert(&op->getOpOperand(2));
-    else if (auto loop = dyn_cast<scf::ForOp>(op);
-             loop && !loop.getUnsignedCmp())
+
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && !loop.getUnsignedCmp()) {
       deciding.insert_range(groups[groupOf.at(loop.getInductionVar())].inputs);
+      if (isNarrow(loop.getInductionVar()))
+        wideValues.insert(loop.getInductionVar());
+    }
     if (auto access = dyn_cast<AccessOpInterface>(op))
       for (OpOperand &operand : op->getOpOperands())
         if (operand.get() == access.getMask())

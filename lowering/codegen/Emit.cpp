@@ -77,7 +77,7 @@ static Error optimize(Module &module, TargetMachine &machine, bool isSimd) {
   // elements that nothing reads, such as most offsets, cost nothing later.
   std::string pipeline = "always-inline,";
   if (!isSimd)
-    pipeline += "function(scalarizer,dce,early-cse),";
+    pipeline += "function(dce,scalarizer,dce,early-cse),";
   ModulePassManager passes;
   if (Error error = builder.parsePassPipeline(passes, pipeline + "default<O3>"))
     return error;

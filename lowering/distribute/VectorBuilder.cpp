@@ -106,10 +106,13 @@ Value VectorBuilder::negate(Value condition) {
 Value VectorBuilder::any(Value conditions) {
   if (!conditions)
     return {};
-  for (unsigned half = lengthOf(conditions) / 2; half > 0; half /= 2)
-    conditions =
-        either(slice(conditions, 0, half), slice(conditions, half, half));
-  return at(conditions, 0);
+  llvm::SetVector<Value> distinct;
+  for (unsigned i = 0; i < lengthOf(conditions); ++i)
+    distinct.insert(at(conditions, i));
+  Value result = distinct.front();
+  for (Value condition : llvm::drop_begin(distinct))
+    result = either(result, condition);
+  return result;
 }
 
 void VectorBuilder::when(Value condition, function_ref<void()> body) {
@@ -138,7 +141,45 @@ Value VectorBuilder::choose(Value condition, function_ref<Value()> body,
 Value VectorBuilder::at(Value vector, unsigned index) {
   if (!vector || !isa<VectorType>(vector.getType()))
     return vector;
-  return LLVM::ExtractElementOp::create(*this, vector, i32(index));
+  if (Value known = elements.lookup({vector, index}))
+    return known;
+  // Beside the vector, so that it serves wherever the vector does.
+  InsertionGuard guard(*this);
+  setInsertionPointAfterValue(vector);
+  Value element = recompute(vector, index);
+  if (!element)
+    element = LLVM::ExtractElementOp::create(*this, vector, i32(index));
+  elements[{vector, index}] = element;
+  return element;
+}
+
+/// Often only a few elements of a tile of offsets are read. Besides being
+/// quicker, computing them as scalars avoids an AVX-512 pattern for which LLVM
+/// 22.1 extracts the wrong element of a broadcast.
+Value VectorBuilder::recompute(Value vector, unsigned index) {
+  Operation *op = vector.getDefiningOp();
+  if (auto shuffle = dyn_cast_or_null<LLVM::ShuffleVectorOp>(op)) {
+    unsigned from = shuffle.getMask()[index],
+             length = lengthOf(shuffle.getV1());
+    return at(from < length ? shuffle.getV1() : shuffle.getV2(), from % length);
+  }
+  if (auto constant = dyn_cast_or_null<arith::ConstantOp>(op))
+    return arith::ConstantOp::create(
+        *this, cast<DenseElementsAttr>(constant.getValue())
+                   .getValues<TypedAttr>()[index]);
+  auto isInteger = [](Type type) {
+    return getElementTypeOrSelf(type).isInteger();
+  };
+  if (!op || !isa<arith::ArithDialect>(op->getDialect()) ||
+      op->getNumResults() != 1 ||
+      !llvm::all_of(op->getOperandTypes(), isInteger))
+    return {};
+  Values operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value operand) { return at(operand, index); });
+  Operation *scalar = clone(*op);
+  scalar->setOperands(operands);
+  scalar->getResult(0).setType(getElementTypeOrSelf(vector));
+  return scalar->getResult(0);
 }
 
 Value VectorBuilder::pick(Value vector, ArrayRef<int32_t> indices) {
@@ -164,6 +205,8 @@ Value VectorBuilder::join(ArrayRef<Value> scalars) {
       *this, VectorType::get(length, scalars.front().getType()));
   for (int64_t i = 0; i < length; ++i)
     vector = LLVM::InsertElementOp::create(*this, vector, scalars[i], i32(i));
+  for (int64_t i = 0; i < length; ++i)
+    elements[{vector, i}] = scalars[i];
   return vector;
 }
 

@@ -73,6 +73,12 @@ public:
   Value assembly(mlir::Type result, llvm::StringRef text,
                  llvm::StringRef constraints, mlir::ValueRange operands,
                  bool hasEffects = true);
+
+private:
+  /// Null unless the element can be had without the vector.
+  Value recompute(Value vector, unsigned index);
+
+  llvm::DenseMap<std::pair<Value, unsigned>, Value> elements;
 };
 
 } // namespace symtile
