@@ -76,7 +76,8 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
     auto [name, shown] =
         describeWord(e, op, firstChosen(e, isShort, e.join(addresses)));
     report(e, abi::RecordKind::Timeout,
-           locatedText(e, "waited for " + name + complaint),
+           locatedText(e, "waited for " + name + complaint + ", in " +
+                              op->getParentOfType<func::FuncOp>().getName()),
            {shown, firstChosen(e, isShort, loop.getResult(2)),
             firstChosen(e, isShort, e.join(values))});
   });

@@ -128,6 +128,7 @@ void Context::synchronize(Stream stream) {
     waitFor(stream);
   waitForLaunches();
   report();
+  throwMisuse();
 }
 
 void Context::flushPrints() {
@@ -138,6 +139,8 @@ void Context::flushPrints() {
 }
 
 void Context::throwMisuse() {
+  if (!reports.hasNews())
+    return;
   if (std::optional<std::string> misuse = reports.takeMisuse())
     throw Error(ErrorKind::Usage, *misuse);
 }

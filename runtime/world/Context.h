@@ -53,6 +53,8 @@ public:
   /// Prints what kernels have printed, and throws what they have reported.
   virtual void report();
   void flushPrints();
+  /// Throws a misuse that has arrived, if any, without waiting.
+  void throwMisuse();
   /// Waits for `stream` and any other that was launched on, then reports.
   void synchronize(Stream stream);
 
@@ -74,7 +76,7 @@ protected:
   void waitForLaunches();
   /// Copies part of `state` to the device.
   void upload(size_t offset, size_t bytes);
-  void throwMisuse();
+
   Error describeFault(const abi::Record &fault,
                       const std::string &aboutPeers) const;
   /// "rank 3" in a world.

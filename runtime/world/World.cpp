@@ -293,7 +293,8 @@ void World::report() {
     reports.abort();
     throw Error(ErrorKind::Peer, describeFailure(*failure));
   }
-  throwMisuse();
+  // A misuse waits for a synchronisation. Thrown from a launch, it would tear a
+  // sequence of kernels that the peers go on to finish.
 }
 
 //===----------------------------------------------------------------------===//

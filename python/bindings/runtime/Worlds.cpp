@@ -86,6 +86,7 @@ void bindWorlds(py::module_ &module) {
              py::gil_scoped_release released;
              world.synchronize(stream);
            })
+      .def("raise_misuse", [](World &world) { world.throwMisuse(); })
       .def("fail", &World::fail)
       .def("close", &World::close, WithoutGil())
       .def("make_current",

@@ -115,7 +115,7 @@ class Exchange:
         sizes = dict(zip(_LIMITS, (hidden, num_experts, top_k, max_tokens), strict=True))
         _check_settings(world, {**sizes, "dtype": dtype})
         hidden, num_experts, top_k, max_tokens = map(int, sizes.values())
-        self._max_tokens = max_tokens
+        self._world, self._max_tokens = world, max_tokens
         self._plan = plan = make_plan(
             world.target, world.size, hidden, num_experts, top_k, max_tokens, _ITEMSIZES[dtype]
         )
@@ -152,14 +152,14 @@ class Exchange:
         kernels.combine.prepare(*self._combine_arguments(rows, 0, 0), num_warps=plan.combine.warps)
 
     def _dispatch_arguments(self, x: Any, ids: Any, weights: Any, tokens: int) -> tuple[Any, ...]:
-        state = self._inbox, self._routes, self._dispatch_control
+        state = self._inbox, self._routes, *self._dispatch_control
         return x, ids, weights, tokens, *state, self._plan
 
     def _stage_arguments(self, y: Any, rows: int) -> tuple[Any, ...]:
         return y, rows, self._combine_input, self._inbox[-1], self._plan
 
     def _combine_arguments(self, out: Any, tokens: int, first_row: int) -> tuple[Any, ...]:
-        state = self._buffers, self._routes, self._combine_control
+        state = self._buffers, self._routes, *self._combine_control
         return out, tokens, first_row, *state, self._plan
 
     @property
@@ -182,6 +182,8 @@ class Exchange:
                 "the last dispatch has not been combined; "
                 "use a second Exchange to have two batches in flight"
             )
+        # Callers that synchronise only through their framework hear of bad ids here.
+        self._world._native.raise_misuse()
         address, tokens = _matrix("x", x, plan.hidden, (self._dtype,))
         for name, array, dtypes in (("ids", ids, _ID_DTYPES), ("weights", weights, ("float32",))):
             if (rows := _matrix(name, array, plan.top_k, dtypes)[1]) != tokens:
@@ -257,9 +259,9 @@ def example_kernels(
     inbox, routes = (buffer, *fields, integers), (integers, integers)
     control = (pointer("uint64", symmetric=True),) * 3
     launches = {
-        kernels.dispatch: (rows, integers, pointer("float32"), 0, inbox, routes, control),
+        kernels.dispatch: (rows, integers, pointer("float32"), 0, inbox, routes, *control),
         kernels.stage: (rows, 0, buffer, integers),
-        kernels.combine: (rows, 0, 0, buffer, routes, control),
+        kernels.combine: (rows, 0, 0, buffer, routes, *control),
     }
     return {
         kernel.__name__: kernel.compile(

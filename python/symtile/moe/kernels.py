@@ -107,12 +107,11 @@ def finish_round(finished, epochs, epoch, P: sl.constexpr):
 
 # Counts differ between ranks and calls, and must not cause a compilation.
 @jit(do_not_specialize=["tokens"])
-def dispatch(x, ids, weights, tokens, inbox, routes, control, P: sl.constexpr):
+def dispatch(x, ids, weights, tokens, inbox, routes, table, finished, epochs, P: sl.constexpr):
     ROWS: sl.constexpr = P.dispatch.rows
     COLUMNS: sl.constexpr = P.dispatch.columns
     got_tokens, got_ids, got_weights, got_source, got_count = inbox
     route_peers, route_slots = routes
-    table, finished, epochs = control
     epoch = sl.load(epochs) + 1
     first, end = share_of(tokens, ROWS)
 
@@ -178,12 +177,11 @@ def stage(y, available, staged, count, P: sl.constexpr):
 
 
 @jit(do_not_specialize=["tokens", "first_row"])
-def combine(out, tokens, first_row, buffers, routes, control, P: sl.constexpr):
+def combine(out, tokens, first_row, buffers, routes, ready, finished, epochs, P: sl.constexpr):
     """`first_row` says where in `buffers` this rank's experts left their output."""
     ROWS: sl.constexpr = P.combine.rows
     COLUMNS: sl.constexpr = P.combine.columns
     route_peers, route_slots = routes
-    ready, finished, epochs = control
     epoch = sl.load(epochs) + 1
     ranks = sl.arange(0, P.rank_tile)
     if sl.program_id(0) == 0:
