@@ -25,12 +25,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
                 OUTPUT_VARIABLE pybind11_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(pybind11 CONFIG REQUIRED)
 
+enable_testing()
 add_subdirectory(runtime)
 if(SYMTILE_COMPILER)
   include(cmake/Compiler.cmake)
 endif()
 if(SYMTILE_TESTS)
-  enable_testing()
   add_subdirectory(test/device)
   if(SYMTILE_COMPILER)
     add_subdirectory(test/lit)

@@ -63,7 +63,7 @@ def Symtile_ProxyKind : Symtile_Enum<"ProxyKind", "proxy command",
 
 def Symtile_Pointer : TypeDef<Symtile_Dialect, "Pointer"> {
   let mnemonic = "ptr";
-  let summary = "scalar pointer to global memory";
+  let summary = "pointer to global memory";
   let description = [{
     `!symtile.ptr<f32>` points to memory that only this rank reaches.
     `!symtile.ptr<f32, symmetric>` points into the symmetric heap, so it also
@@ -84,7 +84,7 @@ def Symtile_Pointer : TypeDef<Symtile_Dialect, "Pointer"> {
 
 def Symtile_Layout : AttrDef<Symtile_Dialect, "Layout"> {
   let mnemonic = "layout";
-  let summary = "which thread holds which element of a tile";
+  let summary = "Which thread holds which element of a tile";
   let description = [{
     A linear map over GF(2). Each list gives, for one bit of the register, lane
     or warp number, the row-major index of the element that this bit alone

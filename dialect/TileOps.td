@@ -26,7 +26,7 @@ def NumProgramsOp : Symtile_GridOp<"num_programs"> {
 }
 
 def ArangeOp : Symtile_Op<"arange", [Pure]> {
-  let summary = "The tile 0, 1, 2, ...";
+  let summary = "The tile that counts up from 0";
   let description = [{
     ```mlir
     %at = symtile.arange : tensor<64xi32>
