@@ -18,6 +18,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = len(os.sched_getaffinity(0))
 COMPILERS = ["-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_CXX_COMPILER=clang++-22"]
+GOOGLE_TESTS = ["symtile-runtime-tests", "symtile-device-tests"]
 
 Tally = Counter[str]
 Step = Callable[[], Tally]
@@ -67,7 +68,12 @@ def cpp_sources() -> list[str]:
 
 
 def ctest(build: str) -> Tally:
-    options = ["--timeout", "300", "--no-tests=error", "--output-on-failure", "--progress"]
+    # CMake silently drops the tests of a folder that it enters before enable_testing().
+    listing = subprocess.run(["ctest", "--test-dir", build, "-N", "-V"], capture_output=True)
+    if missing := [name for name in GOOGLE_TESTS if name.encode() not in listing.stdout]:
+        print(f"ctest does not know {' or '.join(missing)}", flush=True)
+        return verdict(False)
+    options = ["--timeout", "300", "--no-tests=error", "--output-on-failure"]
     return suite("ctest", "--test-dir", build, f"-j{JOBS}", *options, "--output-junit")
 
 
@@ -88,7 +94,7 @@ def sanitized(name: str, sanitizers: str) -> Tally:
         f"-DSYMTILE_PACKAGE_DIR={ROOT / build / 'package'}",
     ]
     built = run("cmake", "-B", build, "-GNinja", "--log-level=WARNING", *options) and run(
-        "ninja", "-C", build, f"-j{JOBS}", "symtile-runtime-tests", "symtile-device-tests"
+        "ninja", "-C", build, f"-j{JOBS}", *GOOGLE_TESTS
     )
     return ctest(build) if built else verdict(False)
 
