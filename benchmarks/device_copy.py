@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from symtile.benchmarks.report import verify
-from symtile.benchmarks.timing import time_streams
+from symtile.benchmarks.timing import Step, time_streams
 
 # Several times any GPU's last cache.
 ROTATION_BYTES = 1 << 30
@@ -42,8 +42,9 @@ def copy_seconds(nbytes: int) -> float:
         _copy[grid](sources[at % sets], copies[at % sets], words, block, num_warps=warps)
 
     shapes = (512, 4), (1024, 4), (2048, 8), (4096, 8), (8192, 8)
+    steps: list[Step] = [driver, *(functools.partial(kernel, *shape) for shape in shapes)]
     times = []
-    for step in [driver, *(functools.partial(kernel, *shape) for shape in shapes)]:
+    for step in steps:
         copies.zero_()
         times.append(time_streams([step], rounds_for(2 * nbytes)))
         verify(torch.equal(copies[0], sources[0]), "the baseline copy")

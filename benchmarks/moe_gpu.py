@@ -11,7 +11,7 @@ import symtile as st
 from symtile.benchmarks.device_copy import ROTATION_BYTES, copy_seconds, rounds_for
 from symtile.benchmarks.moe_torch import GATHERS, Gather, RoundTrip
 from symtile.benchmarks.report import Row, verify
-from symtile.benchmarks.timing import RankTimer, time_streams
+from symtile.benchmarks.timing import RankTimer, Step, time_streams
 from symtile.moe.routing import destinations, rows_moved, skewed_routing
 
 RANKS, HIDDEN, EXPERTS, TOP_K = 8, 7168, 256, 8
@@ -86,7 +86,7 @@ def time_phases(world: st.World, batches: Batches, timer: RankTimer) -> dict[str
         got = ex.dispatch(batches.x[at % sets, rank], ids, weights)
         ex.combine(got.tokens, got, outs[at % sets])
 
-    steps = {
+    steps: dict[str, Step] = {
         "dispatch": dispatch,
         "combine": functools.partial(combine, False),
         "combine, ordinary y": functools.partial(combine, True),
@@ -98,19 +98,17 @@ def time_phases(world: st.World, batches: Batches, timer: RankTimer) -> dict[str
 def _time_torch(batches: Batches, gather: Gather, apart: bool) -> float:
     """With the ranks `apart`, each runs on its own stream; else all tokens are one array."""
     parts = RANKS if apart else 1
-    inputs = [
+    ids, weights, goes = (
         each.view(parts, -1, each.shape[-1])
         for each in (batches.ids, batches.weights, batches.goes)
-    ]
+    )
+    xs = batches.x.view(len(batches.x), parts, -1, HIDDEN)
     trips = [
-        [
-            RoundTrip(x.view(parts, -1, HIDDEN)[part], *(each[part] for each in inputs), EXPERTS)
-            for x in batches.x
-        ]
+        [RoundTrip(x[part], ids[part], weights[part], goes[part], EXPERTS) for x in xs]
         for part in range(parts)
     ]
     first = trips[0][0]
-    expected = (first.x.float() * inputs[2][0].sum(1, keepdim=True)).bfloat16()
+    expected = (first.x.float() * goes[0].sum(1, keepdim=True)).bfloat16()
     verify(torch.equal(first(gather), expected), "the PyTorch baseline")
 
     def step(part: int, at: int) -> None:

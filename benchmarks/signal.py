@@ -11,7 +11,7 @@ from pathlib import Path
 import symtile as st
 import symtile.language as sl
 from symtile.benchmarks.report import Row, SkippedError, verify
-from symtile.benchmarks.timing import RankTimer
+from symtile.benchmarks.timing import RankTimer, Step
 from symtile.launch import Launcher, default_target
 from symtile.specialization import CodeObject
 
@@ -53,7 +53,7 @@ def _time_rank(
     ping_pong.prepare(words, trips, num_warps=1)
     baseline.prepare(words, theirs, rank, trips)
     world.barrier()
-    steps = [
+    steps: list[Step] = [
         lambda _: ping_pong[1](words, trips, num_warps=1),
         lambda _: baseline[1](words, theirs, rank, trips),
     ]

@@ -20,7 +20,7 @@ _REPLAYS = 7
 
 def device_name(target: str) -> str:
     if not target.startswith("cpu"):
-        return torch.cuda.get_device_name()
+        return str(torch.cuda.get_device_name())
     for line in Path("/proc/cpuinfo").read_text().splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()

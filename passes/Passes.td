@@ -27,8 +27,8 @@ def ExpandRoutes : KernelPass<"symtile-expand-routes"> {
 def WidenOffsets : KernelPass<"symtile-widen-offsets"> {
   let summary = "Make the signed arithmetic that feeds offsets 64-bit";
   let description = [{
-    Only in a `symtile.wide` kernel. Masks, loop bounds and comparisons that
-    share arithmetic with an offset become 64-bit too, so that they agree with
+    Only in a `symtile.wide` kernel. Masks, conditions, loop bounds and comparisons
+    that share arithmetic with an offset become 64-bit too, so that they agree with
     it. Every other use sees the low 32 bits.
   }];
 }

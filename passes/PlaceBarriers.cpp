@@ -1,6 +1,6 @@
 //===- PlaceBarriers.cpp - Orders a block's conflicting accesses ----------===//
 
-#include "passes/Passes.h"
+#include "passes/Contiguity.h"
 
 namespace symtile {
 #define GEN_PASS_DEF_PLACEBARRIERS
@@ -42,15 +42,19 @@ struct Pending {
 
 class Placer {
 public:
-  explicit Placer(BlockShape block) : block(block) {}
+  Placer(func::FuncOp kernel, BlockShape block)
+      : block(block), contiguity(kernel) {}
   void visit(Block &body, Pending &pending);
 
 private:
   void visitLoop(Operation *loop, Pending &pending);
   void visitOp(Operation *op, Pending &pending);
   bool conflict(const Touch &earlier, const Touch &later) const;
+  bool hasCopies(AccessOpInterface access) const;
+  bool isOneRun(AccessOpInterface access) const;
 
   BlockShape block;
+  Contiguity contiguity;
   /// What each loop's back edge is known to carry, so that nested loops are not
   /// solved afresh on each visit.
   llvm::DenseMap<Operation *, Pending> carried;
@@ -64,7 +68,7 @@ struct PlaceBarriers : symtile::impl::PlaceBarriersBase<PlaceBarriers> {
       return signalPassFailure();
     Pending pending;
     if (block->threads() > 1)
-      Placer(*block).visit(getOperation().front(), pending);
+      Placer(getOperation(), *block).visit(getOperation().front(), pending);
   }
 };
 
@@ -101,25 +105,45 @@ static bool isPut(Operation *op) {
   return op->hasAttr(RemoteAttr) || isa<PutBytesOp>(op);
 }
 
+bool Placer::hasCopies(AccessOpInterface access) const {
+  return Layout::of(access.getOffsets().getType(), block).copyBits() != 0;
+}
+
+/// Then no two elements share an address.
+bool Placer::isOneRun(AccessOpInterface access) const {
+  int64_t elements =
+      ShapedType::getNumElements(shapeOf(access.getOffsets().getType()));
+  return llvm::any_of(contiguity.of(access.getOffsets()), [&](AxisFacts axis) {
+    return axis.contiguity == elements;
+  });
+}
+
 bool Placer::conflict(const Touch &earlier, const Touch &later) const {
-  if ((!earlier.writes && !later.writes) ||
-      (earlier.root && later.root && earlier.root != later.root))
-    return false;
-  // Only a fence orders two puts. A write that repeats in a loop is taken to
-  // move on to new elements.
-  bool bothWrite = earlier.writes && later.writes;
-  if (bothWrite &&
-      (earlier.op == later.op || isPut(earlier.op) || isPut(later.op)))
+  if (!earlier.writes && !later.writes)
     return false;
   auto first = dyn_cast<AccessOpInterface>(earlier.op);
   auto second = dyn_cast<AccessOpInterface>(later.op);
+  // Two arguments may be one array that is updated in place. An element's owner
+  // must then not write it before its other holders have read it.
+  if (earlier.root && later.root && earlier.root != later.root)
+    return isa<LoadOp>(earlier.op) && isa<StoreOp>(later.op) &&
+           !earlier.isStale && !isPut(later.op) && hasCopies(first) &&
+           first.getBase().getType().getElementType() ==
+               second.getBase().getType().getElementType();
+
+  // Only a fence orders two puts. A write that repeats in a loop is taken to
+  // move on to new elements.
+  bool onlyWrite = earlier.writes && later.writes && earlier.op->use_empty() &&
+                   later.op->use_empty();
+  if (onlyWrite &&
+      (earlier.op == later.op || isPut(earlier.op) || isPut(later.op)))
+    return false;
   if (earlier.isStale || !first || !second ||
       first.getBase() != second.getBase() ||
-      first.getOffsets() != second.getOffsets())
+      first.getOffsets() != second.getOffsets() || !isOneRun(first))
     return true;
   // The same elements. Only their owners write, but all holders read.
-  return !bothWrite &&
-         Layout::of(first.getOffsets().getType(), block).copyBits() != 0;
+  return !onlyWrite && hasCopies(first);
 }
 
 void Placer::visitOp(Operation *op, Pending &pending) {

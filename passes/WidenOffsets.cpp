@@ -65,6 +65,13 @@ Widener::Widener(func::FuncOp kernel) : kernel(kernel) {
       groups.push_back({{&loop.getLowerBoundMutable(),
                          &loop.getUpperBoundMutable(), &loop.getStepMutable()},
                         {loop.getInductionVar()}});
+    if (isa<ReduceOp, ScanOp>(op)) {
+      Block &body = op->getRegion(0).front();
+      for (auto [i, result] : llvm::enumerate(op->getResults()))
+        groups.push_back({{&op->getOpOperand(i), &body.back().getOpOperand(i)},
+                          {result, body.getArgument(i),
+                           body.getArgument(i + op->getNumResults())}});
+    }
     if (isSignedArithmetic(op))
       groups.push_back(
           {llvm::to_vector<2>(llvm::make_pointer_range(op->getOpOperands())),
@@ -92,6 +99,12 @@ void Widener::widen(OpOperand &first) {
 static bool isSignedComparison(Operation *op) {
   auto compare = dyn_cast<arith::CmpIOp>(op);
   return compare && compare.getPredicate() <= arith::CmpIPredicate::sge;
+}
+
+/// An equality does not show that its operands are signed.
+static bool isSignedOrdering(Operation *op) {
+  return isSignedComparison(op) &&
+         cast<arith::CmpIOp>(op).getPredicate() >= arith::CmpIPredicate::slt;
 }
 
 /// Widens the comparisons and extensions of anything computed from a wide
@@ -141,6 +154,8 @@ void Widener::run() {
   kernel.walk([&](Operation *op) {
     if (isa<AccessOpInterface, OffsetOp>(op))
       deciding.insert(&op->getOpOperand(1));
+    else if (isa<scf::IfOp, scf::ConditionOp, AssertOp>(op))
+      deciding.insert(&op->getOpOperand(0));
     else if (isa<PutBytesOp, GetBytesOp>(op))
       deciding.insert(&op->getOpOperand(2));
 
@@ -160,8 +175,7 @@ void Widener::run() {
       widen(*deciding[i]);
     else if (auto extend = value.getDefiningOp<arith::ExtSIOp>())
       widen(extend.getInMutable());
-    else if (Operation *op = value.getDefiningOp();
-             op && isSignedComparison(op))
+    else if (Operation *op = value.getDefiningOp(); op && isSignedOrdering(op))
       deciding.insert_range(llvm::make_pointer_range(op->getOpOperands()));
     else if (auto found = groupOf.find(value); found != groupOf.end())
       deciding.insert_range(groups[found->second].inputs);

@@ -14,7 +14,14 @@ LLVM = Path(os.environ.get("SYMTILE_LLVM_ROOT", "/usr/lib/llvm-22"))
 
 def records(source: str, kind: str) -> list[dict[str, Any]]:
     """The records of a class, in the order in which they are written."""
-    command = [LLVM / "bin/llvm-tblgen", "--dump-json", "-I", ROOT, "-I", LLVM / "include"]
+    command: list[str | Path] = [
+        LLVM / "bin/llvm-tblgen",
+        "--dump-json",
+        "-I",
+        ROOT,
+        "-I",
+        LLVM / "include",
+    ]
     dump = json.loads(subprocess.check_output([*command, ROOT / source]))
 
     def position(record: dict[str, Any]) -> tuple[str, int]:

@@ -30,7 +30,9 @@ static constexpr unsigned StackBytes = 512U << 20;
 
 static std::string textOf(Operation *op) {
   std::string text;
-  llvm::raw_string_ostream(text) << *op << "\n";
+  llvm::raw_string_ostream stream(text);
+  op->print(stream);
+  stream << "\n";
   return text;
 }
 

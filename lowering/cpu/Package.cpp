@@ -43,6 +43,7 @@ symtile::Backend symtile::cpuBackend() {
   std::call_once(once, [] {
     InitializeNativeTarget();
     InitializeNativeTargetAsmPrinter();
+    InitializeNativeTargetAsmParser();
   });
   SubtargetFeatures features;
   for (const auto &[name, present] : sys::getHostCPUFeatures())

@@ -77,7 +77,11 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
       .Case([&](WorldSizeOp) { ask("world_size", e.state()); })
       .Case([&](SyncThreadsOp) { e.syncThreads(); })
       .Case([&](CheckWorldOp) { e.exitIfAnyFailed(); })
-      .Case([&](func::ReturnOp) { LLVM::ReturnOp::create(e, ValueRange()); })
+      .Case([&](func::ReturnOp) {
+        if (e.streams)
+          e.call("drain", {});
+        LLVM::ReturnOp::create(e, ValueRange());
+      })
       .Default([&](Operation *) {
         known =
             op->hasTrait<OpTrait::Elementwise>() || isa<arith::ConstantOp>(op);

@@ -79,6 +79,8 @@ public:
 
   /// Set once the kernel may wait for another block.
   bool waits = false;
+  /// Set once it has stores that only a drain orders, even at its end.
+  bool streams = false;
 
 private:
   mlir::func::FuncOp kernel;

@@ -133,6 +133,9 @@ public:
 private:
   static unsigned runOf(Emitter &e, AccessOpInterface op);
   Value masks(unsigned reg, unsigned length) const;
+  /// Whether the whole run is wanted. Null if it always is.
+  Value isFull(unsigned reg) const;
+  void storeWhole(Value part, Value pointer);
 
   Emitter &e;
   mutable AccessOpInterface op;
@@ -164,6 +167,13 @@ Value SimdAccess::masks(unsigned reg, unsigned length) const {
   return e.slice(e[op.getMask()], reg, length);
 }
 
+Value SimdAccess::isFull(unsigned reg) const {
+  if (isUniform)
+    return pieces.mask(reg);
+  return LLVM::vector_reduce_and::create(e, e.getI1Type(),
+                                         masks(reg, pieces.width));
+}
+
 Value SimdAccess::load() {
   unsigned length = pieces.layout.numRegisters();
   if (pieces.width == 1 && length > 1) {
@@ -179,12 +189,41 @@ Value SimdAccess::load() {
     auto whole = [&]() -> Value {
       return LLVM::LoadOp::create(e, type, pointer, alignment);
     };
-    parts.push_back(isUniform ? e.choose(pieces.mask(reg), whole, e.zero(type))
-                              : LLVM::MaskedLoadOp::create(
-                                    e, type, pointer, masks(reg, pieces.width),
-                                    e.zero(type), alignment));
+    Value full = isFull(reg), part = e.zero(type);
+    if (!isUniform)
+      part = e.choose(
+          e.negate(full),
+          [&]() -> Value {
+            return LLVM::MaskedLoadOp::create(e, type, pointer,
+                                              masks(reg, pieces.width),
+                                              e.zero(type), alignment);
+          },
+          part);
+    parts.push_back(e.choose(full, whole, part));
   }
   return e.concat(parts);
+}
+
+/// A loop of long puts streams them past the cache: another core will read
+/// them, and an ordinary store first fetches the line that it overwrites.
+void SimdAccess::storeWhole(Value part, Value pointer) {
+  constexpr unsigned LineBytes = 64;
+  bool streams = op->hasAttr(RemoteAttr) &&
+                 pieces.width * alignment >= 4 * LineBytes &&
+                 op->getParentOfType<LoopLikeOpInterface>();
+  Value cached;
+  if (streams) {
+    e.streams = true;
+    cached = e.isNonzero(e.mask(e.addressOf(pointer), LineBytes - 1));
+    e.when(e.negate(cached), [&] {
+      LLVM::StoreOp::create(e, part, pointer, LineBytes, /*isVolatile=*/false,
+                            /*isNonTemporal=*/true);
+    });
+  }
+  // Volatile, or LLVM would merge the two into one ordinary store.
+  e.when(cached, [&] {
+    LLVM::StoreOp::create(e, part, pointer, alignment, /*isVolatile=*/streams);
+  });
 }
 
 void SimdAccess::store(Value value) {
@@ -200,12 +239,13 @@ void SimdAccess::store(Value value) {
     for (unsigned reg : pieces.starts()) {
       Value part = e.slice(value, reg, pieces.width);
       Value pointer = pieces.pointer(reg);
-      if (isUniform)
-        e.when(pieces.mask(reg),
-               [&] { LLVM::StoreOp::create(e, part, pointer, alignment); });
-      else
-        LLVM::MaskedStoreOp::create(e, part, pointer, masks(reg, pieces.width),
-                                    alignment);
+      Value full = isFull(reg);
+      e.when(full, [&] { storeWhole(part, pointer); });
+      if (!isUniform)
+        e.when(e.negate(full), [&] {
+          LLVM::MaskedStoreOp::create(e, part, pointer,
+                                      masks(reg, pieces.width), alignment);
+        });
     }
   });
 }

@@ -59,7 +59,8 @@ def _error(out: NDArray[Any], x: NDArray[Any], ids: NDArray[Any], weights: NDArr
     exact = x.astype(np.float32) * scale.astype(np.float32)
     limits = ml_dtypes.finfo(x.dtype)
     # Each rank's answer is rounded, and so is their sum; all have one sign.
-    allowed = (1.01 * float(limits.eps) + 2e-6) * np.abs(exact) + 8 * float(limits.smallest_subnormal)
+    relative, absolute = 1.01 * float(limits.eps) + 2e-6, 8 * float(limits.smallest_subnormal)
+    allowed = relative * np.abs(exact) + absolute
     errors = np.abs(out.astype(np.float32) - exact) / allowed
     return float(np.nan_to_num(errors, nan=np.inf).max(initial=0))
 
@@ -107,7 +108,8 @@ def run_layer(layer: Layer, target: str) -> dict[str, Any]:
     for rank, (error, _) in enumerate(results):
         if error > 1:
             raise st.CheckError(
-                f"rank {rank}'s result differs from NumPy's by {error:.3g} times what rounding allows"
+                f"rank {rank}'s result differs from NumPy's, "
+                f"by {error:.3g} times what rounding allows"
             )
     goes = destinations(np.concatenate(layer.ids), layer.experts, ranks)
     rows = rows_moved(goes), 2 * int(goes.sum()), rows_moved(goes)
@@ -116,7 +118,10 @@ def run_layer(layer: Layer, target: str) -> dict[str, Any]:
     return {
         "received": goes.sum(0).tolist(),
         "phases": {
-            phase: {"seconds": statistics.median(slowest[:, at].tolist()), "bytes": rows[at] * row_bytes}
+            phase: {
+                "seconds": statistics.median(slowest[:, at].tolist()),
+                "bytes": rows[at] * row_bytes,
+            }
             for at, phase in enumerate(PHASES)
         },
     }

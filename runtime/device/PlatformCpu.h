@@ -58,7 +58,12 @@ SYMTILE_ENTRY uint32_t symtile_shuffle_xor(uint32_t value, uint32_t mask) {
   return value;
 }
 
-/// A block's fibers all run on one core.
-SYMTILE_ENTRY void symtile_drain() {}
+/// A block's fibers all run on one core. On x86 a release does not cover stores
+/// that pass the cache.
+SYMTILE_ENTRY void symtile_drain() {
+#ifdef __x86_64__
+  asm volatile("sfence" ::: "memory");
+#endif
+}
 
 #endif // SYMTILE_RUNTIME_DEVICE_PLATFORMCPU_H

@@ -24,7 +24,9 @@ ARGUMENTS = """
 
 def mlir_opt(text, *options):
     command = [GENERATOR["LLVM"] / "bin/mlir-opt", f"--load-dialect-plugin={st.mlir_plugin()}"]
-    done = subprocess.run([*command, *options], input=text, text=True, capture_output=True, check=False)
+    done = subprocess.run(
+        [*command, *options], input=text, text=True, capture_output=True, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -38,10 +40,10 @@ def test_the_reference_is_current():
 def test_every_ops_example_verifies_and_survives_printing():
     ops = GENERATOR["REFERENCE"].read_text().split("## Ops")[1].split("## Internal")[0]
     examples = re.findall(r"```mlir\n(.*?)```", ops, re.DOTALL)
-    text = "".join(
-        f"func.func @example{at}({'' if '%at =' in example else ARGUMENTS}) {{\n{example}return\n}}\n"
-        for at, example in enumerate(examples)
-    )
+    text = ""
+    for at, example in enumerate(examples):
+        arguments = "" if "%at =" in example else ARGUMENTS
+        text += f"func.func @example{at}({arguments}) {{\n{example}return\n}}\n"
     printed = mlir_opt(text)
     assert mlir_opt(printed) == printed
     for name in re.findall(r"### `(.*)`", ops):

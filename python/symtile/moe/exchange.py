@@ -149,7 +149,9 @@ class Exchange:
             inputs = rows, empty(8, ids), empty(8, "float32")
             kernels.dispatch.prepare(*self._dispatch_arguments(*inputs, 0), num_warps=warps)
         kernels.stage.prepare(*self._stage_arguments(rows, 0), num_warps=warps)
-        kernels.combine.prepare(*self._combine_arguments(rows, 0, 0), num_warps=plan.combine.warps)
+        kernels.combine.prepare(
+            *self._combine_arguments(rows, 0, 0, 0), num_warps=plan.combine.warps
+        )
 
     def _dispatch_arguments(self, x: Any, ids: Any, weights: Any, tokens: int) -> tuple[Any, ...]:
         state = self._inbox, self._routes, *self._dispatch_control
@@ -158,9 +160,11 @@ class Exchange:
     def _stage_arguments(self, y: Any, rows: int) -> tuple[Any, ...]:
         return y, rows, self._combine_input, self._inbox[-1], self._plan
 
-    def _combine_arguments(self, out: Any, tokens: int, first_row: int) -> tuple[Any, ...]:
-        state = self._buffers, self._routes, *self._combine_control
-        return out, tokens, first_row, *state, self._plan
+    def _combine_arguments(
+        self, out: Any, tokens: int, first_row: int, answers: int
+    ) -> tuple[Any, ...]:
+        state = self._inbox[-1], self._buffers, self._routes, *self._combine_control
+        return out, tokens, first_row, answers, *state, self._plan
 
     @property
     def experts_per_rank(self) -> int:
@@ -211,6 +215,7 @@ class Exchange:
             )
         hidden, tokens = self._plan.hidden, self._pending[1]
         address, rows = _matrix("y", y, hidden, (self._dtype,))
+        rows = min(rows, self._plan.capacity)
         in_place = address in (self._inbox[0].data_ptr(), self._combine_input.data_ptr())
         if not in_place and self._overlaps(address, rows, self._combine_input):
             raise UsageError("y lies in combine_input, but does not start at its first row")
@@ -239,7 +244,7 @@ class Exchange:
         first_row = 0 if address == self._inbox[0].data_ptr() else plan.capacity
         if first_row and address != self._combine_input.data_ptr():
             _launch(kernels.stage, plan.dispatch, rows, *self._stage_arguments(y, rows))
-        arguments = self._combine_arguments(out, tokens, first_row)
+        arguments = self._combine_arguments(out, tokens, first_row, rows)
         _launch(kernels.combine, plan.combine, tokens, *arguments)
 
 
@@ -261,7 +266,7 @@ def example_kernels(
     launches = {
         kernels.dispatch: (rows, integers, pointer("float32"), 0, inbox, routes, *control),
         kernels.stage: (rows, 0, buffer, integers),
-        kernels.combine: (rows, 0, 0, buffer, routes, *control),
+        kernels.combine: (rows, 0, 0, 0, integers, buffer, routes, *control),
     }
     return {
         kernel.__name__: kernel.compile(

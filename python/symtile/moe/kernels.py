@@ -166,7 +166,6 @@ def stage(y, available, staged, count, P: sl.constexpr):
     ROWS: sl.constexpr = P.dispatch.rows
     COLUMNS: sl.constexpr = P.dispatch.columns
     needed = sl.load(count)
-    sl.require(needed <= available, "y has {} rows, but {} were received", available, needed)
     for start in range(sl.program_id(0) * ROWS, needed, sl.num_programs(0) * ROWS):
         rows = start + sl.arange(0, ROWS)[:, None]
         for column in range(0, P.hidden, COLUMNS):
@@ -176,9 +175,21 @@ def stage(y, available, staged, count, P: sl.constexpr):
             sl.store(staged + rows * P.hidden + at, piece, mask=inside)
 
 
-@jit(do_not_specialize=["tokens", "first_row"])
-def combine(out, tokens, first_row, buffers, routes, ready, finished, epochs, P: sl.constexpr):
-    """`first_row` says where in `buffers` this rank's experts left their output."""
+@jit(do_not_specialize=["tokens", "first_row", "answers"])
+def combine(
+    out,
+    tokens,
+    first_row,
+    answers,
+    count,
+    buffers,
+    routes,
+    ready,
+    finished,
+    epochs,
+    P: sl.constexpr,
+):
+    """`first_row` says where in `buffers` this rank's experts left their `answers` rows."""
     ROWS: sl.constexpr = P.combine.rows
     COLUMNS: sl.constexpr = P.combine.columns
     route_peers, route_slots = routes
@@ -186,6 +197,8 @@ def combine(out, tokens, first_row, buffers, routes, ready, finished, epochs, P:
     ranks = sl.arange(0, P.rank_tile)
     if sl.program_id(0) == 0:
         sl.put(ready + sl.rank(), flagged(first_row, epoch), ranks, ranks < P.ranks, word=8)
+        needed = sl.load(count)
+        sl.require(needed <= answers, "y has {} rows, but {} were received", answers, needed)
     first_rows = sl.poll(ready + ranks, epoch, ranks, ranks < P.ranks).to(sl.int32)
 
     first, end = share_of(tokens, ROWS)

@@ -73,8 +73,13 @@ def test_an_idle_ranks_next_call_is_not_taken_for_this_one(target, proxy, timeou
     def main(world):
         rank = world.rank
         inbox, arrived = world.zeros(8, "int32"), world.zeros(3, "uint64")
-        calls = [([7 + rank] * 3, [[0, 1, 0], [1, 0, 0], [0, 0, 0]][rank]), ([10 + rank] * 3, [1] * 3)]
-        arrays = [[st.to_device(np.array(each, np.int32)) for each in (*call, [0] * 3)] for call in calls]
+        calls = [
+            ([7 + rank] * 3, [[0, 1, 0], [1, 0, 0], [0, 0, 0]][rank]),
+            ([10 + rank] * 3, [1] * 3),
+        ]
+        arrays = [
+            [st.to_device(np.array(each, np.int32)) for each in (*call, [0] * 3)] for call in calls
+        ]
         for epoch, (values, sends, out) in enumerate(arrays, 1):
             all_to_all[1](values, sends, inbox, arrived, out, epoch)
         return [[value for value in out.numpy().tolist() if value] for *_, out in arrays]
@@ -160,7 +165,11 @@ def relay(data, go, out, HOW: sl.constexpr):
 @pytest.mark.parametrize("group", [False, True, 2])
 def test_quiet_and_fence_order_puts(target, timeout, group, how):
     def main(world):
-        data, go, out = world.zeros(256, "int32"), world.zeros(1, "uint64"), world.zeros(256, "int32")
+        data, go, out = (
+            world.zeros(256, "int32"),
+            world.zeros(1, "uint64"),
+            world.zeros(256, "int32"),
+        )
         relay[1](data, go, out, how)
         return out.numpy().tolist()
 

@@ -327,3 +327,17 @@ def test_rows_that_share_a_loaded_shift_keep_their_own_offsets(run, rows, column
     run(kernel, out, 2, np.array([1, 1 + rows]), 2, ROWS=rows, COLUMNS=columns)
     expected = np.arange(rows * columns).reshape(rows, columns) * (np.arange(columns) < columns - 1)
     assert_array_equal(out[9:], np.tile(expected, (2, 1)))
+
+
+def test_a_guard_and_a_summed_index_do_not_wrap_beside_a_huge_array(host_target):
+    @st.jit
+    def kernel(data, n, STRIDE: sl.constexpr):
+        block = sl.program_id(0)
+        if (block + 1) * STRIDE <= n:
+            sl.store(data + block * STRIDE, 1)
+        sl.store(data + sl.sum(sl.full((4,), block * (STRIDE // 4), sl.int32)) + 1, 2)
+
+    data = sparse(2**32 + 10)[2**31 :]
+    kernel[(3,)](data, len(data), 2**30)
+    st.synchronize()
+    assert [data[at : at + 2].tolist() for at in (0, 2**30, 2**31)] == [[1, 2], [1, 2], [0, 2]]

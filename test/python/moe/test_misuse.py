@@ -22,7 +22,9 @@ def round_trip(ex, *arguments):
     return ex.combine(got.tokens, got).numpy()
 
 
-@pytest.mark.parametrize(("bad", "id_dtype"), [(4, np.int32), (-2, np.int32), (2**32 + 1, np.int64)])
+@pytest.mark.parametrize(
+    ("bad", "id_dtype"), [(4, np.int32), (-2, np.int32), (2**32 + 1, np.int64)]
+)
 def test_an_id_out_of_range_is_named_and_goes_nowhere(target, timeout, bad, id_dtype):
     def main(world):
         ex = exchange(world)
@@ -90,17 +92,18 @@ def test_arguments_are_checked_before_anything_is_sent():
     assert st.spawn(main, 1, "cpu") == [[[1.0] * 8] * 2]
 
 
-@pytest.mark.parametrize("on_host", [False, True])
-def test_too_few_answers_are_reported_and_the_round_ends(target, timeout, on_host):
-    if on_host and not target.startswith("cpu"):
+@pytest.mark.parametrize("where", ["device", "host", "view"])
+def test_too_few_answers_are_reported_and_the_round_ends(target, timeout, where):
+    if where == "host" and not target.startswith("cpu"):
         pytest.skip("a GPU cannot read host arrays")
 
     def main(world):
         ex = exchange(world)
         got = ex.dispatch(*inputs(2))
         y = np.ones((3 + world.rank, 8), np.float32)
+        y = {"device": st.to_device(y), "host": y, "view": got.tokens[: len(y)]}[where]
         try:
-            ex.combine(y if on_host else st.to_device(y), got).numpy()
+            ex.combine(y, got).numpy()
         except st.UsageError as error:
             return str(error), round_trip(ex, *inputs(1)).sum()
         return "", round_trip(ex, *inputs(1)).sum()
@@ -135,7 +138,9 @@ def test_a_bad_id_in_a_host_array_does_not_lose_the_round(timeout):
 )
 def test_bad_settings(settings, message):
     def main(world):
-        st.moe.Exchange(world, **{"hidden": 8, "num_experts": 4, "top_k": 2, "max_tokens": 4} | settings)
+        st.moe.Exchange(
+            world, **{"hidden": 8, "num_experts": 4, "top_k": 2, "max_tokens": 4} | settings
+        )
 
     with pytest.raises(st.UsageError, match=message):
         st.spawn(main, 1, "cpu")
