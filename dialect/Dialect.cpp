@@ -62,8 +62,8 @@ LogicalResult SymtileDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attr.getName();
   if (name == NumWarpsAttr)
     return verifyPowerOfTwo(op, attr);
-  if (llvm::is_contained({WideAttr, ProxyAttr, CommunicatesAttr, CheckedAttr,
-                          RemoteAttr, LaunchAttr},
+  if (llvm::is_contained({WideAttr, WrapsAttr, ProxyAttr, CommunicatesAttr,
+                          CheckedAttr, RemoteAttr, LaunchAttr},
                          name))
     return success();
   return op->emitError() << "unknown attribute " << name;

@@ -24,10 +24,12 @@
 
 namespace symtile {
 
-// Attributes of a kernel and its arguments; Dialect.td describes them.
+// Attributes of a kernel, its arguments and its arithmetic; Dialect.td
+// describes them.
 inline constexpr llvm::StringLiteral NumWarpsAttr = "symtile.num_warps";
 inline constexpr llvm::StringLiteral WideAttr = "symtile.wide";
 inline constexpr llvm::StringLiteral ProxyAttr = "symtile.proxy";
+inline constexpr llvm::StringLiteral WrapsAttr = "symtile.wraps";
 inline constexpr llvm::StringLiteral DivisibilityAttr = "symtile.divisibility";
 inline constexpr llvm::StringLiteral NameAttr = "symtile.name";
 

@@ -26,6 +26,7 @@ def Symtile_Dialect : Dialect {
     | --- | --- | --- |
     | `symtile.num_warps` | kernel | waves in a block, 4 if absent; the `cpu` target chooses its own |
     | `symtile.wide` | kernel | an array is so large that offsets need 64 bits |
+    | `symtile.wraps` | arithmetic | it is meant to wrap, and stays 32-bit in a wide kernel |
     | `symtile.proxy` | kernel | some peers may not be mapped |
     | `symtile.divisibility` | argument | a power of two that divides the integer, or the pointer's address |
     | `symtile.name` | argument | what reports call it |

@@ -40,6 +40,7 @@ struct WidenOffsets : symtile::impl::WidenOffsetsBase<WidenOffsets> {
   void runOnOperation() override {
     if (getOperation()->hasAttr(WideAttr))
       Widener(getOperation()).run();
+    getOperation().walk([](Operation *op) { op->removeAttr(WrapsAttr); });
   }
 };
 
@@ -51,7 +52,8 @@ static bool isNarrow(Value value) {
 
 /// Whether `op` gives the same value in 64 bits, unless 32 would overflow.
 static bool isSignedArithmetic(Operation *op) {
-  return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::ShLIOp,
+  return !op->hasAttr(WrapsAttr) &&
+         isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::ShLIOp,
              arith::ShRSIOp, arith::DivSIOp, arith::FloorDivSIOp,
              arith::CeilDivSIOp, arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
              arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::SelectOp,

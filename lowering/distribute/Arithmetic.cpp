@@ -198,7 +198,9 @@ static Values lowerAsItIs(Emitter &e, Operation *op, Values operands,
       result.setType(shaped(isEmulated(original)
                                 ? e.getF32Type()
                                 : getElementTypeOrSelf(original)));
-    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+    // Fused into a reduction, a product would round differently in each lane.
+    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+        !isa<ReduceOp, ScanOp>(op->getParentOp()))
       copy->setAttr("fastmath",
                     arith::FastMathFlagsAttr::get(
                         e.getContext(), arith::FastMathFlags::contract));
@@ -240,5 +242,11 @@ Values symtile::lowerArithmetic(Emitter &e, Operation *op,
   if (isa<arith::DivSIOp, arith::RemSIOp, arith::CeilDivSIOp,
           arith::FloorDivSIOp, ModOp>(op))
     return {divideSigned(e, op, operands[0], operands[1])};
+  // Too long a shift gives poison, which no mask would keep from spreading.
+  if (isa<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(op))
+    return lowerAsItIs(
+        e, op,
+        {operands[0], e.mask(operands[1], element.getIntOrFloatBitWidth() - 1)},
+        shaped);
   return lowerAsItIs(e, op, Values(operands), shaped);
 }

@@ -104,6 +104,7 @@ class Builder:
         results: Sequence[str] = (),
         properties: str = "",
         regions: Sequence[Block] = (),
+        attributes: str = "",
     ) -> list[str]:
         """Appends an op whose results have the given types, and returns their names."""
         self._ops += 1
@@ -131,6 +132,8 @@ class Builder:
             line += f" <{{{properties}}}>"
         if regions:
             line += f" ({', '.join(region.text() for region in regions)})"
+        if attributes:
+            line += f" {{{attributes}}}"
         types = ", ".join([operand.ir_type for operand in operands])
         self.block.lines.append(
             f"{line} : ({types}) -> ({', '.join(results)}) loc({self.location(self.site)})"

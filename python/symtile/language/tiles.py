@@ -124,11 +124,17 @@ def describe(value: Value) -> str:
     return text if len(text) <= 40 else f"a {type(value).__name__}"
 
 
+_OVERFLOWING = frozenset({"arith.addi", "arith.subi", "arith.muli", "arith.shli"})
+
+
 def operation(
     name: str, operands: Sequence[tensor], dtype: dtypes.dtype, shape: Shape, properties: str = ""
 ) -> tensor:
     """Emits an op with one result."""
-    (handle,) = current().emit(name, operands, [dtypes.ir_type_of(dtype, shape)], properties)
+    # MLIR's integers have no sign, and only signed arithmetic may be widened.
+    attributes = "symtile.wraps" if dtype is dtypes.uint32 and name in _OVERFLOWING else ""
+    results = [dtypes.ir_type_of(dtype, shape)]
+    (handle,) = current().emit(name, operands, results, properties, attributes=attributes)
     return tensor(handle, dtype, shape)
 
 

@@ -232,3 +232,28 @@ def test_swizzle2d(run):
     out = np.zeros((3, 3), "int32")
     run(kernel, out, grid=(3, 3))
     assert out.tolist() == [[0, 2, 4], [1, 3, 5], [6, 7, 8]]
+
+
+def test_too_long_a_shift_spoils_only_its_own_element(run):
+    @st.jit
+    def kernel(out, word):
+        at = sl.arange(0, 1024)
+        keep = (at < 32) & ((word >> at) & 1 == 1)
+        sl.store(out + at, sl.sum(keep.to(sl.int32)), mask=keep)
+
+    out = np.zeros(1024, np.int32)
+    run(kernel, out, 0b1011)
+    assert out.tolist() == [3, 3, 0, 3] + [0] * 1020
+
+
+def test_every_thread_agrees_on_a_sum_of_products(run, rng):
+    @st.jit
+    def kernel(out, x, y):
+        at = sl.arange(0, 32)
+        sl.store(out + sl.arange(0, 256), sl.sum(sl.load(x + at) * sl.load(y + at)))
+
+    for _ in range(8):
+        out, (x, y) = np.zeros(256, np.float32), rng.standard_normal((2, 32), np.float32)
+        run(kernel, out, x, y)
+        assert len(set(out.tolist())) == 1
+        assert abs(out[0] - x.astype(float) @ y) < 1e-4

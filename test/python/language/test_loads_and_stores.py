@@ -341,3 +341,16 @@ def test_a_guard_and_a_summed_index_do_not_wrap_beside_a_huge_array(host_target)
     kernel[(3,)](data, len(data), 2**30)
     st.synchronize()
     assert [data[at : at + 2].tolist() for at in (0, 2**30, 2**31)] == [[1, 2], [1, 2], [0, 2]]
+
+
+def test_unsigned_arithmetic_still_wraps_beside_a_huge_array(host_target):
+    @st.jit
+    def kernel(data, key):
+        at = sl.arange(0, 4)
+        hashed = at.to(sl.uint32) * 2654435761
+        sl.store(data + at, 1, mask=(hashed == key) | (hashed.to(sl.int32) < 0))
+
+    data = sparse(2**31 + 1)
+    kernel[(1,)](data, np.uint32(2 * 2654435761 % 2**32))
+    st.synchronize()
+    assert data[:4].tolist() == [0, 1, 1, 1]
