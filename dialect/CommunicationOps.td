@@ -43,10 +43,10 @@ def PutOp : Symtile_AccessOp<"put", "`,` $value `to` $peer (`word` $word^)?"> {
                        OptionalAttr<I32Attr>:$word);
 }
 
-def GetOp : Symtile_AccessOp<"get", "`from` $peer"> {
+def GetOp : Symtile_AccessOp<"get", "`from` $peer (`volatile` $isVolatile^)?"> {
   let summary = "Reads a peer's symmetric memory";
   let description = [{
-    Elements that are masked off give zero.
+    Elements that are masked off give zero. `volatile` is as in `symtile.load`.
 
     Ordering: never runs before an earlier `wait`, `poll` or `barrier` returns.
 
@@ -56,7 +56,7 @@ def GetOp : Symtile_AccessOp<"get", "`from` $peer"> {
     ```
   }];
   let arguments = (ins Symtile_Pointer:$base, Offsets:$offsets, Peers:$peer,
-                       Optional<Mask>:$mask);
+                       Optional<Mask>:$mask, UnitAttr:$isVolatile);
   let results = (outs Numbers:$result);
 }
 

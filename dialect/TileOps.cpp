@@ -107,7 +107,9 @@ static LogicalResult verifyCombiner(Operation *op, unsigned axis) {
   if (!yield || !llvm::equal(yield.getOperandTypes(), elements))
     return op->emitOpError("region must yield one scalar of each source");
   for (Operation &inner : body.without_terminator())
-    if (!isMemoryEffectFree(&inner) || inner.getNumRegions() != 0 ||
+    if (!isMemoryEffectFree(&inner) ||
+        !(inner.hasTrait<OpTrait::Elementwise>() ||
+          inner.hasTrait<OpTrait::ConstantLike>()) ||
         llvm::any_of(inner.getResultTypes(), isTile))
       return inner.emitError("a reduction or scan may combine its scalars "
                              "only with arithmetic");

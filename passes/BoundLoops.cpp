@@ -13,11 +13,26 @@ using namespace symtile;
 static bool couldPoll(scf::WhileOp loop) {
   bool reads = false;
   loop.walk([&](Operation *op) {
-    reads |= isa<LoadOp, AtomicOp, GetOp, GetBytesOp>(op);
+    reads |= isa<LoadOp, AtomicOp, GetOp, GetBytesOp, PollOp>(op);
   });
-  // A wait under a condition may never run, and then bounds nothing.
-  auto waits = [](Operation &op) { return isa<WaitOp, PollOp, BarrierOp>(op); };
-  return reads && llvm::none_of(*loop.getAfterBody(), waits);
+  return reads;
+}
+
+/// A read of the same address on each iteration is waiting for it to change.
+/// Were each thread to look for itself, they would leave at different times.
+static void markPolls(scf::WhileOp loop) {
+  llvm::DenseSet<Value> fixed;
+  auto isFixed = [&](Value value) {
+    return loop.isDefinedOutsideOfLoop(value) || fixed.contains(value);
+  };
+  loop.walk([&](Operation *op) {
+    if (isa<LoadOp, GetOp>(op) &&
+        llvm::all_of(op->getOperands().take_front(2), isFixed))
+      op->setAttr("isVolatile", UnitAttr::get(op->getContext()));
+    else if (op->getNumRegions() == 0 && isMemoryEffectFree(op) &&
+             llvm::all_of(op->getOperands(), isFixed))
+      fixed.insert_range(op->getResults());
+  });
 }
 
 static void addWatchdog(scf::WhileOp loop) {
@@ -46,8 +61,10 @@ namespace {
 struct BoundLoops : symtile::impl::BoundLoopsBase<BoundLoops> {
   void runOnOperation() override {
     getOperation().walk([](scf::WhileOp loop) {
-      if (couldPoll(loop))
-        addWatchdog(loop);
+      if (!couldPoll(loop))
+        return;
+      markPolls(loop);
+      addWatchdog(loop);
     });
   }
 };

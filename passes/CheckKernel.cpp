@@ -12,6 +12,9 @@ namespace symtile {
 using namespace mlir;
 using namespace symtile;
 
+/// A take brings its whole axis into one thread.
+static constexpr int64_t MaxTakeSide = 256;
+
 static bool isNumber(Type type) {
   if (type.isSignlessInteger())
     return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
@@ -63,6 +66,15 @@ static LogicalResult checkOp(Operation *op) {
   if (isa<func::CallOp>(op))
     return op->emitError("this call cannot be inlined: it is recursive, or its "
                          "callee has no body");
+  if (auto narrow = dyn_cast<arith::TruncFOp>(op);
+      narrow && narrow.getRoundingmode())
+    return op->emitError(
+        "a kernel's truncf rounds to nearest, and takes no mode");
+  if (auto take = dyn_cast<TakeOp>(op);
+      take && shapeOf(take.getSource().getType())[take.getAxis()] > MaxTakeSide)
+    return op->emitError() << "take works along a side of at most "
+                           << MaxTakeSide
+                           << "; select the element and reduce instead";
   if (!isKnown(op))
     return op->emitError() << "this " << op->getName()
                            << " is not supported in a kernel";
@@ -79,6 +91,9 @@ static LogicalResult checkSignature(func::FuncOp kernel) {
   if (name.empty() || llvm::isDigit(name.front()) ||
       !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
     return kernel.emitError("a kernel's name must be a C identifier");
+  if (name.starts_with("symtile_"))
+    return kernel.emitError(
+        "names that start with symtile_ belong to the device library");
   for (BlockArgument argument : kernel.getArguments()) {
     Type type = argument.getType();
     if (failed(checkType(argument.getLoc(), type)))

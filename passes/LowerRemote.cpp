@@ -102,7 +102,8 @@ void RemoteAccess::lower(PutOp put) {
 }
 
 void RemoteAccess::lower(GetOp get) {
-  auto load = LoadOp::create(b, get.getType(), base, offsets, mask);
+  auto load = LoadOp::create(b, get.getType(), base, offsets, mask,
+                             get.getIsVolatile());
   load->setAttr(RemoteAttr, b.getUnitAttr());
   get.replaceAllUsesWith(addProxy(load, ProxyKind::Get));
 }

@@ -46,7 +46,8 @@ def LowerRemote : KernelPass<"symtile-lower-remote"> {
 def BoundLoops : KernelPass<"symtile-bound-loops"> {
   let summary = "Give a deadline to every `while` loop that could be polling";
   let description = [{
-    That is one that reads memory and holds no wait, which has its own deadline.
+    That is one that reads memory. A wait inside does not bound it, since the
+    wait may pass at once each time. Reads of a fixed address become volatile.
   }];
 }
 

@@ -131,12 +131,11 @@ bool Placer::conflict(const Touch &earlier, const Touch &later) const {
            first.getBase().getType().getElementType() ==
                second.getBase().getType().getElementType();
 
-  // Only a fence orders two puts. A write that repeats in a loop is taken to
+  // A put may land late in any case. A write that repeats in a loop is taken to
   // move on to new elements.
   bool onlyWrite = earlier.writes && later.writes && earlier.op->use_empty() &&
                    later.op->use_empty();
-  if (onlyWrite &&
-      (earlier.op == later.op || isPut(earlier.op) || isPut(later.op)))
+  if (onlyWrite && (earlier.op == later.op || isPut(earlier.op)))
     return false;
   if (earlier.isStale || !first || !second ||
       first.getBase() != second.getBase() ||

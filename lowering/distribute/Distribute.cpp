@@ -60,6 +60,8 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
   if (auto access = dyn_cast<AccessOpInterface>(op))
     if (failed(checkWords(e, access)))
       return failure();
+  if (auto proxy = dyn_cast<ProxyOp>(op))
+    return lower(e, proxy);
   auto ask = [&](StringRef name, Value argument) {
     e.define(op->getResult(0), e.call(name, e.getI32Type(), argument));
   };
@@ -68,9 +70,8 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
       .Case<ArangeOp, SplatOp, BroadcastOp, ReshapeOp, TakeOp, ConvertLayoutOp,
             ReduceOp, ScanOp, OffsetOp, PointerCastOp, LoadOp, StoreOp,
             AtomicOp, WaitOp, PollOp, WatchdogOp, PeerOffsetOp, IsMappedOp,
-            ProxyOp, PutBytesOp, GetBytesOp, FenceOp, QuietOp, BarrierOp,
-            PrintOp, AssertOp, CheckPeerOp>(
-          [&](auto typed) { lower(e, typed); })
+            PutBytesOp, GetBytesOp, FenceOp, QuietOp, BarrierOp, PrintOp,
+            AssertOp, CheckPeerOp>([&](auto typed) { lower(e, typed); })
       .Case([&](ProgramIdOp id) { ask("block_id", e.i32(id.getAxis())); })
       .Case([&](NumProgramsOp n) { ask("num_blocks", e.i32(n.getAxis())); })
       .Case([&](RankOp) { ask("rank", e.state()); })

@@ -97,7 +97,7 @@ void lower(Emitter &e, WatchdogOp op);
 
 void lower(Emitter &e, PeerOffsetOp op);
 void lower(Emitter &e, IsMappedOp op);
-void lower(Emitter &e, ProxyOp op);
+mlir::LogicalResult lower(Emitter &e, ProxyOp op);
 void lower(Emitter &e, PutBytesOp op);
 void lower(Emitter &e, GetBytesOp op);
 void lower(Emitter &e, FenceOp op);

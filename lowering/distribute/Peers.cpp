@@ -48,6 +48,7 @@ public:
   StagedAccess(Emitter &e, ProxyOp op);
   /// Null unless the op has a result.
   Value run();
+  LogicalResult checkFits() const;
 
 private:
   /// Of a piece's entry in the part that starts at `start`.
@@ -79,6 +80,15 @@ StagedAccess::StagedAccess(Emitter &e, ProxyOp op)
       slots(llvm::divideCeil(
           compareStart + (op.getCompare() ? compareStart - dataStart : 0),
           abi::SlotBytes)) {}
+
+LogicalResult StagedAccess::checkFits() const {
+  if (slots <= abi::RingSlots)
+    return success();
+  return op->emitError()
+         << "to reach a peer that is not mapped, this access needs "
+         << slots * abi::SlotBytes << " bytes of staging, and there are "
+         << abi::RingSlots * abi::SlotBytes << "; use a smaller tile";
+}
 
 Value StagedAccess::entry(unsigned start, unsigned entryBytes, unsigned reg) {
   Value unit = e.add(e.threadIndex(pieces.layout, unitBits),
@@ -134,17 +144,21 @@ Value StagedAccess::run() {
   return e.concat(parts);
 }
 
-void symtile::lower(Emitter &e, ProxyOp op) {
+LogicalResult symtile::lower(Emitter &e, ProxyOp op) {
+  StagedAccess access(e, op);
+  if (failed(access.checkFits()))
+    return failure();
   Value mine = e.resize(e.any(e[op.getMask()]), e.getI32Type());
   Value needed = e.isNonzero(e.call("vote", e.getI32Type(), mine));
-  StagedAccess access(e, op);
-  Value result = op.getResult();
-  if (!result)
-    return e.when(needed, [&] { access.run(); });
-  Type type = VectorType::get(e.layoutOf(result).numRegisters(),
-                              e.lowerType(getElementTypeOrSelf(result)));
-  e.define(result,
-           e.choose(needed, [&] { return access.run(); }, e.zero(type)));
+  if (Value result = op.getResult()) {
+    Type type = VectorType::get(e.layoutOf(result).numRegisters(),
+                                e.lowerType(getElementTypeOrSelf(result)));
+    e.define(result,
+             e.choose(needed, [&] { return access.run(); }, e.zero(type)));
+  } else {
+    e.when(needed, [&] { access.run(); });
+  }
+  return success();
 }
 
 template <typename Op>

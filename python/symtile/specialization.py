@@ -13,6 +13,7 @@ class PointerArgument:
     dtype: str
     memory: Memory
     aligned: bool
+    read_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -165,8 +165,9 @@ py::object Arguments::addArray(ArrayView &view) {
     checkLocation(view);
   abi::Arena arena = context ? context->arenaOf(view.address) : abi::NumArenas;
   bool aligned = view.address % 16 == 0;
-  addToKey(std::array<char, 3>{'p', static_cast<char>(view.dtype - Dtypes),
-                               static_cast<char>(aligned + 2 * arena)});
+  addToKey(std::array<char, 3>{
+      'p', static_cast<char>(view.dtype - Dtypes),
+      static_cast<char>(aligned + 2 * view.readOnly + 4 * arena)});
   parameters.add(view.address);
   wide |= view.spanBytes > INT32_MAX;
   foreign |= view.foreign;
@@ -174,8 +175,8 @@ py::object Arguments::addArray(ArrayView &view) {
     leases.push_back(std::move(view.lease));
   if (!describing)
     return {};
-  return specializationClass("PointerArgument")(view.dtype->name,
-                                                Memories[arena], aligned);
+  return specializationClass("PointerArgument")(
+      view.dtype->name, Memories[arena], aligned, view.readOnly);
 }
 
 py::object Arguments::addTuple(py::handle tuple) {

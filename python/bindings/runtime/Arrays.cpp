@@ -258,6 +258,7 @@ bool viewArray(py::handle object, Stream stream, ArrayView &view,
     auto array = py::reinterpret_borrow<py::array>(object);
     view.address = reinterpret_cast<uint64_t>(array.data());
     view.dtype = fromNumpy(array.dtype());
+    view.readOnly = !array.writeable();
     measure(view, array.ndim(), array.shape(), array.strides(), 1, shape);
     return true;
   }

@@ -26,6 +26,7 @@ struct ArrayView {
   uint64_t spanBytes = 0;
   bool contiguous = true;
   bool foreign = true;
+  bool readOnly = false;
   /// Keeps the memory, where the array itself may not.
   pybind11::object lease;
 };

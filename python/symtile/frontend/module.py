@@ -11,7 +11,7 @@ from symtile.frontend.diagnostics import Position, located
 from symtile.frontend.source import Function
 from symtile.frontend.statements import Body
 from symtile.language import dtypes
-from symtile.language.builder import Builder, Site, quote
+from symtile.language.builder import Builder, Site, current, quote
 from symtile.language.casts import convert, truth
 from symtile.language.constants import unwrap
 from symtile.language.tiles import Value, constant, placeholder
@@ -52,6 +52,8 @@ class _Parameters:
         if isinstance(argument, PointerArgument):
             value = placeholder(dtypes.pointer_type(dtype, memory=argument.memory))
             value.origins = frozenset([name] if argument.memory == "local" else [])
+            if argument.read_only:
+                current().read_only.add(name)
         elif dtype.is_floating() and dtype.primitive_bitwidth < 32:
             raise UsageError(f"argument '{name}' is a scalar {dtype}; pass a float32")
         else:

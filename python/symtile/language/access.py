@@ -1,7 +1,7 @@
 """The operands that every memory op shares: base, offsets, mask and peer."""
 
 from symtile.language import dtypes
-from symtile.language.builder import KernelError
+from symtile.language.builder import KernelError, current
 from symtile.language.casts import convert, filled, truth
 from symtile.language.constants import float_bits, is_number
 from symtile.language.dtypes import Shape, int32
@@ -42,9 +42,22 @@ def checked_mask(mask: Value, shape: Shape) -> list[tensor]:
     return [filled(mask, dtypes.int1, shape, "a mask")]
 
 
+def refuse_read_only(pointer: tensor, what: str) -> None:
+    if names := sorted(pointer.origins & current().read_only):
+        raise KernelError(f"{what} writes to argument '{names[0]}', which is a read-only array")
+
+
+def narrowed_rank(rank: tensor) -> tensor:
+    """As an int32. One that does not fit becomes one that no world has."""
+    value = convert(rank, int32)
+    if rank.dtype.int_bitwidth <= 32:
+        return value
+    return select(convert(value, rank.dtype) == rank, value, filled(2**31 - 1, int32, rank.shape))
+
+
 def checked_rank(rank: Value, shape: Shape, what: str = "the peer") -> tensor:
     """A rank as an operand: one for the whole access, or one for each element."""
-    value = convert(integral(rank, what), int32)
+    value = narrowed_rank(integral(rank, what))
     return stretch(value, shape, what) if value.shape else value
 
 

@@ -1,6 +1,6 @@
 """Atomic updates, here or on a peer. Each returns the old values, and zero where masked off."""
 
-from symtile.language.access import Access, checked_peer, require_symmetric
+from symtile.language.access import Access, checked_peer, refuse_read_only, require_symmetric
 from symtile.language.builder import KernelError
 from symtile.language.tiles import Value, method, static_choice, tensor
 
@@ -21,6 +21,7 @@ def _atomic(
 ) -> tensor:
     name, remote = f"atomic_{kind}", peer is not None
     access = Access(name, pointer, mask, peer)
+    refuse_read_only(pointer, name)
     dtype = access.type.element_ty
     if dtype.primitive_bitwidth < 16:
         raise KernelError(f"{name} needs elements of 16, 32 or 64 bits, not {dtype}")

@@ -77,6 +77,8 @@ class Builder:
         self.in_combiner = False
         self.positive: set[str] = set()
         """Values that are known to be above zero."""
+        self.read_only: set[str] = set()
+        """The arguments that may not be written."""
         self.static_output: list[str] = []
         self.aliases: list[str] = []
         self._locations: dict[Site, str] = {}

@@ -1,6 +1,12 @@
 """Moving data and signals between ranks."""
 
-from symtile.language.access import Access, checked_peer, checked_rank, require_symmetric
+from symtile.language.access import (
+    Access,
+    checked_peer,
+    checked_rank,
+    refuse_read_only,
+    require_symmetric,
+)
 from symtile.language.builder import KernelError, current
 from symtile.language.casts import convert
 from symtile.language.dtypes import int32, int64
@@ -76,6 +82,7 @@ def _copy_bytes(name: str, dst: Value, src: Value, nbytes: Value, peer: Value) -
         convert(scalar_integer(nbytes, "nbytes"), int64),
         scalar_integer(checked_peer(peer, getattr(peer, "shape", ())), f"the peer of {name}"),
     ]
+    refuse_read_only(dst, name)
     current().emit(f"symtile.{name}", operands)
 
 

@@ -1,6 +1,6 @@
 """Reading and writing this rank's memory."""
 
-from symtile.language.access import Access
+from symtile.language.access import Access, refuse_read_only
 from symtile.language.builder import KernelError, current
 from symtile.language.pointers import is_pointer
 from symtile.language.shapes import common_shape, stretch
@@ -57,6 +57,7 @@ def store(
     if is_pointer(pointer) and pointer.shape:
         pointer = stretch(pointer, common_shape(pointer, mask))
     access = Access("store", pointer, mask)
+    refuse_read_only(pointer, "store")
     current().emit("symtile.store", [*access.address, access.value(value), *access.mask])
 
 

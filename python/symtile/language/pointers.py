@@ -33,7 +33,10 @@ def moved(pointer: tensor, distance: Value, backward: bool = False) -> tensor:
     """The pointer plus, or minus, a number of elements."""
     step = integral(distance, "what is added to a pointer")
     bits = step.dtype.int_bitwidth
-    step = convert(step, int32 if bits < 32 or step.dtype == int32 else int64)
+    # A launch cannot see how large the array behind a raw address is.
+    is_raw = pointer_type_of(pointer, "the address").memory == "local" and not pointer.origins
+    narrow = (bits < 32 or step.dtype == int32) and not is_raw
+    step = convert(step, int32 if narrow else int64)
     if backward:
         step = -step
     if not step.shape:

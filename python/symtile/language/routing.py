@@ -1,6 +1,6 @@
 """Sending the rows of a tile to their destinations, and summing them back."""
 
-from symtile.language.access import checked_mask, require_symmetric, stored
+from symtile.language.access import checked_mask, narrowed_rank, require_symmetric, stored
 from symtile.language.builder import KernelError, current
 from symtile.language.casts import convert, filled
 from symtile.language.communication import scalar_integer, scalar_pointer
@@ -12,7 +12,7 @@ _MAX_DESTINATIONS = 64
 
 
 def _routes(peers: Value, slots: Value, stride: Value) -> list[tensor]:
-    given = [integral(peers, "peers"), integral(slots, "slots")]
+    given = [narrowed_rank(integral(peers, "peers")), integral(slots, "slots")]
     shape = common_shape(*given)
     if len(shape) != 2:
         raise KernelError(

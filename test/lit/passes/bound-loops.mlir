@@ -2,6 +2,7 @@
 
 // CHECK-LABEL: @polls
 // CHECK: scf.while (%[[CLOCK:.*]] = %c0_i64)
+// CHECK-NEXT: symtile.load %arg0[%arg1] volatile
 // CHECK: scf.condition(%{{.*}}) %[[CLOCK]]
 // CHECK: %[[NEXT:.*]] = symtile.watchdog
 // CHECK-NEXT: scf.yield %[[NEXT]]
@@ -16,16 +17,16 @@ func.func @polls(%p: !symtile.ptr<i32>, %i: i32) {
   return
 }
 
-// CHECK-LABEL: @waits
+// CHECK-LABEL: @computes
 // CHECK-NOT: symtile.watchdog
-func.func @waits(%p: !symtile.ptr<i32>, %i: i32) {
-  scf.while : () -> () {
-    %x = symtile.load %p[%i] : (!symtile.ptr<i32>, i32) -> i32
-    %again = arith.cmpi ne, %x, %i : i32
-    scf.condition(%again)
+func.func @computes(%n: i32) {
+  %last = scf.while (%i = %n) : (i32) -> i32 {
+    %again = arith.cmpi sgt, %i, %n : i32
+    scf.condition(%again) %i : i32
   } do {
-    symtile.barrier
-    scf.yield
+  ^bb0(%i: i32):
+    %next = arith.subi %i, %n : i32
+    scf.yield %next : i32
   }
   return
 }

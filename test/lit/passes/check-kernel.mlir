@@ -39,3 +39,16 @@ func.func @recursive() {
 func.func @tile_argument(%x: tensor<4xi32>) {
   return
 }
+
+// -----
+// expected-error @+1 {{belong to the device library}}
+func.func @symtile_rank() {
+  return
+}
+
+// -----
+func.func @rounding_mode(%x: f32) {
+  // expected-error @+1 {{takes no mode}}
+  %y = arith.truncf %x toward_zero : f32 to f16
+  return
+}

@@ -158,14 +158,47 @@ def reach(words, peer, HOW: sl.constexpr):
     sl.signal(words + 3, 1, 0)
 
 
-@pytest.mark.parametrize(("how", "peer"), [("put", 1), ("tile", -1), ("bytes", 1024), ("add", 5)])
+@pytest.mark.parametrize(
+    ("how", "peer"), [("put", 1), ("tile", -1), ("bytes", 1024), ("add", 5), ("put", 2**32)]
+)
 def test_a_peer_outside_the_world_is_named_and_nothing_follows(target, how, peer):
+    shown = min(peer, 2**31 - 1)
+
     def main(world):
         words = world.array(np.array([0, 0, 0, 0, 9], np.uint64))
-        with pytest.raises(st.UsageError, match=rf"test_put_and_get.py:\d+: peer {peer} is not"):
+        with pytest.raises(st.UsageError, match=rf"test_put_and_get.py:\d+: peer {shown} is not"):
             reach[1](words, peer, how)
             world.synchronize()
         world.close()
         return words.numpy().tolist()
 
     assert st.spawn(main, 1) == [[0, 0, 0, 0, 9]]
+
+
+@st.jit
+def clear_then_put(other, inbox):
+    sl.put(other, 1, 0)
+    sl.store(inbox + sl.arange(0, 2048), 0)
+    sl.put(inbox + 2032 + sl.arange(0, 16), 7, 0)
+
+
+def test_a_put_never_overtakes_an_earlier_store(target):
+    def main(world):
+        inbox = world.full(2048, 5, "int32")
+        clear_then_put[1](world.zeros(1, "int32"), inbox)
+        return inbox.numpy().tolist()
+
+    assert st.spawn(main, 1) == [[0] * 2032 + [7] * 16]
+
+
+@st.jit
+def put_a_huge_tile(inbox):
+    sl.put(inbox + sl.arange(0, 1 << 20), 1, 0)
+
+
+def test_an_access_that_the_ring_cannot_hold_is_refused():
+    def main(world):
+        put_a_huge_tile[1](world.empty(1 << 20, "int64"))
+
+    with pytest.raises(st.CompileError, match="bytes of staging"):
+        st.spawn(main, 2, "cpu", proxy=True)

@@ -213,7 +213,8 @@ def wait_in_vain(ready, out, HOW: sl.constexpr):
         sl.barrier()
     else:
         while sl.load(ready + 2, volatile=HOW == "volatile") != 9:
-            pass
+            if HOW == "passing wait":
+                sl.wait(ready, 1)
     sl.put(out, 1, 0)
 
 
@@ -229,6 +230,7 @@ def afterwards(out):
         ("poll", r"waited for ready\[2\], whose flag is 0, to have flag 9.*rank 1"),
         ("barrier", r"reached barrier 0 to reach barrier 1.*rank 1"),
         ("volatile", "this loop reads memory"),
+        ("passing wait", "this loop reads memory"),
         ("plain", "this loop reads memory"),
     ],
 )
@@ -247,3 +249,24 @@ def test_a_wait_that_fails_explains_itself_and_nothing_follows(target, how, mess
         return out.numpy().tolist()
 
     assert st.spawn(main, 2, timeout=0.5)[0] == [0, 0]
+
+
+@st.jit
+def watch_a_peer(counter, out, steps):
+    if sl.rank() == 0:
+        for step in range(1, steps + 1):
+            sl.atomic_xchg(counter, step, scope="sys")
+    else:
+        while sl.get(counter, 0) < steps:
+            pass
+        sl.store(out, sl.sum(sl.arange(0, 1024)))
+    sl.barrier()
+
+
+def test_a_block_that_polls_with_get_leaves_its_loop_as_one(target, proxy, timeout):
+    def main(world):
+        counter, out = world.zeros(1, "int32"), world.zeros(1, "int32")
+        watch_a_peer[1](counter, out, 50)
+        return out.numpy().item()
+
+    assert st.spawn(main, 2, proxy=proxy, timeout=timeout) == [0, sum(range(1024))]

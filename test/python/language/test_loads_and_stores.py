@@ -354,3 +354,28 @@ def test_unsigned_arithmetic_still_wraps_beside_a_huge_array(host_target):
     kernel[(1,)](data, np.uint32(2 * 2654435761 % 2**32))
     st.synchronize()
     assert data[:4].tolist() == [0, 1, 1, 1]
+
+
+def test_pointers_from_a_raw_address_move_in_64_bits(run):
+    @st.jit
+    def kernel(out, address, step):
+        pointers = address.to(sl.pointer_type(sl.int8)) + sl.arange(0, 2)
+        for _ in range(3):
+            pointers += sl.full((2,), step, sl.int32)
+        sl.store(out + sl.arange(0, 2), pointers.to(sl.int64) - address)
+
+    out = np.zeros(2, np.int64)
+    run(kernel, out, 2**40, 2**30)
+    assert out.tolist() == [3 * 2**30, 3 * 2**30 + 1]
+
+
+def test_a_read_only_array_is_read_and_never_written(host_target):
+    @st.jit
+    def kernel(source, destination):
+        sl.store(destination, sl.load(source) + 1)
+
+    frozen, out = np.frombuffer(bytes([7]), np.uint8), np.zeros(1, np.uint8)
+    kernel[(1,)](frozen, out)
+    with pytest.raises(st.CompileError, match="'destination', which is a read-only array"):
+        kernel[(1,)](out, frozen)
+    assert (frozen[0], out[0]) == (7, 8)
