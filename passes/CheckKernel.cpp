@@ -13,7 +13,7 @@ using namespace mlir;
 using namespace symtile;
 
 /// A take brings its whole axis into one thread.
-static constexpr int64_t MaxTakeSide = 256;
+static constexpr int64_t MaxTakeSide = 1024;
 
 static bool isNumber(Type type) {
   if (type.isSignlessInteger())
