@@ -18,7 +18,7 @@ foreach(arch IN LISTS SYMTILE_GPU_ARCHS)
     COMMAND ${SYMTILE_LLVM_ROOT}/bin/clang++ ${flags} -std=c++20 -O2 -nogpulib
             -ffreestanding -fno-exceptions -I${PROJECT_SOURCE_DIR}
             ${transfer_kernel} -o ${binary}
-    DEPENDS ${transfer_kernel} proxy/Transfer.h device/Abi.h
+    DEPENDS ${transfer_kernel} proxy/Transfer.h device/Abi.h device/Update.h
     COMMENT "Building the proxy kernel for ${arch}"
     VERBATIM)
   list(APPEND transfer_binaries ${binary})

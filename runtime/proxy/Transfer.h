@@ -7,7 +7,7 @@
 #ifndef SYMTILE_RUNTIME_PROXY_TRANSFER_H
 #define SYMTILE_RUNTIME_PROXY_TRANSFER_H
 
-#include "runtime/device/Abi.h"
+#include "runtime/device/Update.h"
 
 namespace symtile::proxy {
 
@@ -48,65 +48,13 @@ inline void copyWords(const Transfer &copy, uint32_t lane, uint32_t lanes) {
     copyAs<uint8_t>(copy, lane, lanes);
 }
 
-template <typename Float>
-inline Float combineFloats(abi::AtomicOp op, Float old, Float operand) {
-  using enum abi::AtomicOp;
-  if (op == AddFloat || op == AddBFloat)
-    return old + operand;
-  bool better =
-      op == MinFloat || op == MinBFloat ? operand < old : operand > old;
-  return better || __builtin_isnan(old) ? operand : old;
-}
-
-template <typename Float, typename Bits>
-inline uint64_t combineAs(abi::AtomicOp op, uint64_t old, uint64_t operand) {
-  return __builtin_bit_cast(
-      Bits,
-      combineFloats(op, __builtin_bit_cast(Float, static_cast<Bits>(old)),
-                    __builtin_bit_cast(Float, static_cast<Bits>(operand))));
-}
-
-/// The new value of a word. Values are zero-extended; the result need not be.
+/// The new value of a word, zero-extended like the others.
 inline uint64_t combine(abi::AtomicOp op, uint32_t bytes, uint64_t old,
                         uint64_t operand, uint64_t compare) {
-  using enum abi::AtomicOp;
-  uint64_t sign = uint64_t(1) << (bytes * 8 - 1);
-  switch (op) {
-  case Exchange:
-    return operand;
-  case CompareExchange:
-    return old == compare ? operand : old;
-  case Add:
-    return old + operand;
-  case And:
-    return old & operand;
-  case Or:
-    return old | operand;
-  case Xor:
-    return old ^ operand;
-  case MinSigned:
-    return (operand ^ sign) < (old ^ sign) ? operand : old;
-  case MaxSigned:
-    return (operand ^ sign) > (old ^ sign) ? operand : old;
-  case MinUnsigned:
-    return operand < old ? operand : old;
-  case MaxUnsigned:
-    return operand > old ? operand : old;
-  case AddFloat:
-  case MinFloat:
-  case MaxFloat:
-    if (bytes == 2)
-      return combineAs<_Float16, uint16_t>(op, old, operand);
-    return bytes == 4 ? combineAs<float, uint32_t>(op, old, operand)
-                      : combineAs<double, uint64_t>(op, old, operand);
-  case AddBFloat:
-  case MinBFloat:
-  case MaxBFloat:
-    break;
-  }
-  uint64_t wide = combineAs<float, uint32_t>(op, old << 16, operand << 16);
-  bool isNan = (wide & 0x7fffffff) > 0x7f800000;
-  return isNan ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  if (bytes == 2)
+    return device::updated<uint16_t>(op, old, operand, compare);
+  return bytes == 4 ? device::updated<uint32_t>(op, old, operand, compare)
+                    : device::updated<uint64_t>(op, old, operand, compare);
 }
 
 /// Returns what the word held. Relaxed: fences between commands give the order.

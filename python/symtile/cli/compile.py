@@ -80,7 +80,7 @@ def compile_file(
     ] = False,
 ) -> None:
     """Compile a kernel and show any stage."""
-    if file.suffix not in (".py", ".mlir"):
+    if file.suffix.lower() not in (".py", ".mlir"):
         raise UsageError(f"{file} is neither a .py nor a .mlir file")
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
@@ -93,7 +93,7 @@ def compile_file(
 
         target = default_target()
 
-    if file.suffix == ".mlir":
+    if file.suffix.lower() == ".mlir":
         if kernel or signature or num_warps or wide or proxy:
             raise UsageError("a .mlir file sets its own kernel, signature and attributes")
         compiled = _compile_mlir(file, target)
