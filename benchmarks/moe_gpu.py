@@ -130,20 +130,16 @@ def measure(quick: bool) -> Iterator[Row]:
             yield Row(
                 f"{name}, {tokens} tokens", seconds, "device copy", copy, wanted, batches.moved
             )
-        for apart, goal_against, way in (
-            (True, 3.0, "a stream a rank"),
-            (False, None, "as one rank"),
-        ):
+        for apart, way in ((True, "a stream a rank"), (False, "as one rank")):
             seconds, name = min(
                 (_time_torch(batches, gather, apart), name) for name, gather in GATHERS.items()
             )
-            baseline = f"PyTorch {name}, {way}"
             yield Row(
                 f"round trip, {tokens} tokens",
                 round_trip,
-                baseline,
+                f"PyTorch {name}, {way}",
                 seconds,
-                goal_against,
+                3.0,
                 2 * batches.moved,
             )
         del batches

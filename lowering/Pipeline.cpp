@@ -26,6 +26,7 @@ void symtile::buildPipeline(OpPassManager &module, const Target &target) {
   kernel.addPass(createWidenOffsets());
   kernel.addPass(createLowerRemote());
   kernel.addPass(createCanonicalizerPass());
+  kernel.addPass(createHoistState());
   kernel.addPass(createLoopInvariantCodeMotionPass());
   kernel.addPass(createCSEPass());
   kernel.addPass(createAssignLayouts({target.waveSize}));

@@ -51,6 +51,14 @@ def BoundLoops : KernelPass<"symtile-bound-loops"> {
   }];
 }
 
+def HoistState : KernelPass<"symtile-hoist-state"> {
+  let summary = "Read the rank's state before a loop, even under a condition";
+  let description = [{
+    Every wait empties the nearest cache, so a peer's offset that is looked up
+    between a wait and a signal adds a trip to memory to their latency.
+  }];
+}
+
 def AssignLayouts : KernelPass<"symtile-assign-layouts"> {
   let summary = "Choose which thread holds which element of every tile";
   let description = [{

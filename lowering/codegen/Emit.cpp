@@ -6,6 +6,7 @@
 #include "lowering/codegen/Backend.h"
 
 #include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/Constants.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -54,6 +55,13 @@ static void seal(Module &module, Function *entry) {
     if (!function.isIntrinsic())
       function.setDoesNotThrow();
   }
+}
+
+/// The NVPTX back end does not fold the size that a kernel requires.
+static void foldBlockSize(Module &module, unsigned threads) {
+  if (Function *size = module.getFunction("llvm.nvvm.read.ptx.sreg.ntid.x"))
+    for (User *call : size->users())
+      call->replaceAllUsesWith(ConstantInt::get(call->getType(), threads));
 }
 
 static Error optimize(Module &module, TargetMachine &machine, bool isSimd) {
@@ -127,6 +135,7 @@ Error symtile::emit(Module &module, const symtile::Target &target,
   if (Error error = linkLibrary(module, request.library))
     return error;
   seal(module, entry);
+  foldBlockSize(module, result.threads);
   if (Error error = optimize(module, *machine, target.waveSize == 1))
     return error;
 

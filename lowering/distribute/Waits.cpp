@@ -46,43 +46,44 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
   SmallVector<Type> carried{
       i64, VectorType::get(pieces.layout.numRegisters(), i64),
       VectorType::get(words, i64), VectorType::get(words, e.getI1Type())};
+  // The way out after a successful look is a signal's latency, so it is short.
   auto attempt = [&](OpBuilder &, Location, ValueRange clock) {
     Attempt now = look();
-    Value isShort = e.any(now.isShort);
-    Value next = e.choose(
-        isShort,
-        [&] { return e.call("keep_waiting", i64, {e.state(), clock[0]}); },
-        e.i64(0));
-    Value again =
-        e.both(isShort, e.compare(CmpIPredicate::sge, next, e.i64(0)));
-    scf::ConditionOp::create(e, again,
-                             ValueRange{next, now.data, now.seen, now.isShort});
+    Value again = e.both(e.any(now.isShort),
+                         e.compare(CmpIPredicate::sge, clock[0], e.i64(0)));
+    scf::ConditionOp::create(
+        e, again, ValueRange{clock[0], now.data, now.seen, now.isShort});
   };
   auto repeat = [&](OpBuilder &, Location, ValueRange results) {
-    scf::YieldOp::create(e, results[0]);
+    scf::YieldOp::create(e,
+                         e.call("keep_waiting", i64, {e.state(), results[0]}));
   };
   auto loop = scf::WhileOp::create(e, carried, e.i64(0), attempt, repeat);
   Value clock = loop.getResult(0), isShort = loop.getResult(3);
+  Value failed = e.any(isShort);
 
-  e.when(e.compare(CmpIPredicate::eq, clock, e.i64(abi::TimedOut)), [&] {
-    Values addresses, values;
-    for (auto [word, reg] : llvm::enumerate(pieces.starts())) {
-      e.call("blame", {},
-             {e.state(),
-              e.select(e.at(isShort, word), e.at(source, reg), e.i32(-1))});
-      addresses.push_back(e.addressOf(pieces.pointer(reg)));
-      values.push_back(e.toWord(e.at(wanted, reg)));
-    }
-    auto [name, shown] =
-        describeWord(e, op, firstChosen(e, isShort, e.join(addresses)));
-    report(e, abi::RecordKind::Timeout,
-           locatedText(e, "waited for " + name + complaint + ", in " +
-                              op->getParentOfType<func::FuncOp>().getName()),
-           {shown, firstChosen(e, isShort, loop.getResult(2)),
-            firstChosen(e, isShort, e.join(values))});
-  });
+  e.when(
+      e.both(failed, e.compare(CmpIPredicate::eq, clock, e.i64(abi::TimedOut))),
+      [&] {
+        Values addresses, values;
+        for (auto [word, reg] : llvm::enumerate(pieces.starts())) {
+          e.call("blame", {},
+                 {e.state(),
+                  e.select(e.at(isShort, word), e.at(source, reg), e.i32(-1))});
+          addresses.push_back(e.addressOf(pieces.pointer(reg)));
+          values.push_back(e.toWord(e.at(wanted, reg)));
+        }
+        auto [name, shown] =
+            describeWord(e, op, firstChosen(e, isShort, e.join(addresses)));
+        report(
+            e, abi::RecordKind::Timeout,
+            locatedText(e, "waited for " + name + complaint + ", in " +
+                               op->getParentOfType<func::FuncOp>().getName()),
+            {shown, firstChosen(e, isShort, loop.getResult(2)),
+             firstChosen(e, isShort, e.join(values))});
+      });
   e.when(e.isOwner(pieces.layout), [&] { e.call("observed", {}); });
-  e.exitIfAnyFailed(e.compare(CmpIPredicate::slt, clock, e.i64(0)));
+  e.exitIfAnyFailed(failed);
   return loop.getResult(1);
 }
 

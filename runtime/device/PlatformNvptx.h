@@ -36,10 +36,19 @@ SYMTILE_ENTRY uint32_t symtile_num_blocks(uint32_t axis) {
 
 SYMTILE_ENTRY SYMTILE_SHARED char *symtile_shared() { return symtile_smem; }
 
-SYMTILE_ENTRY void symtile_sync_threads() { __syncthreads(); }
+// A block of one wave needs none of the slower block-wide instructions.
+SYMTILE_ENTRY void symtile_sync_threads() {
+  if (symtile::device::blockThreads() == 32)
+    __nvvm_bar_warp_sync(~0U);
+  else
+    __syncthreads();
+}
 
 SYMTILE_ENTRY uint32_t symtile_vote(uint32_t vote) {
-  return __nvvm_bar0_or(static_cast<int>(vote));
+  if (symtile::device::blockThreads() > 32)
+    return __nvvm_bar0_or(static_cast<int>(vote));
+  symtile_sync_threads();
+  return __nvvm_vote_any_sync(~0U, vote != 0);
 }
 
 SYMTILE_ENTRY uint32_t symtile_shuffle_xor(uint32_t value, uint32_t mask) {

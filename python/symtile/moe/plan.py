@@ -38,6 +38,9 @@ class Plan(NamedTuple):
 # Elements that a thread of the `cpu` target holds.
 _CPU_ELEMENTS = 128
 _VECTOR_BYTES = 16
+# Threads, rows and vectors a thread, for dispatch and for combine. Only Hopper's are tuned.
+_HOPPER_SHAPES = (512, 4, 4), (128, 1, 1)
+_AMD_SHAPES = (256, 2, 4), (256, 2, 1)
 
 
 def make_plan(
@@ -53,16 +56,17 @@ def make_plan(
         room = max(_CPU_ELEMENTS, per_token)
         dispatch = combine = Tiling(1, min(room, widest), 1)
     else:
-        wave = 64 if target.removeprefix("cpu:").startswith("gfx9") else 32
-        threads = 256
-        room = max(32 * threads, per_token)
+        gpu = target.removeprefix("cpu:")
+        wave = 64 if gpu.startswith("gfx9") else 32
+        shapes = _HOPPER_SHAPES if gpu == "sm_90" else _AMD_SHAPES
+        room = max(32 * shapes[0][0], per_token)
 
-        def tiling(rows: int, vectors: int) -> Tiling:
+        def tiling(threads: int, rows: int, vectors: int) -> Tiling:
             rows = min(rows, room // per_token)
             columns = threads * vectors * _VECTOR_BYTES // itemsize // rows
             return Tiling(rows, min(columns, widest), threads // wave)
 
-        dispatch, combine = tiling(2, 4), tiling(2, 1)
+        dispatch, combine = (tiling(*shape) for shape in shapes)
 
     return Plan(
         ranks=ranks,
