@@ -41,6 +41,23 @@ uint32_t symtile::sourceBits(BroadcastOp op) {
   return bits;
 }
 
+uint32_t symtile::sourceIndex(PermuteOp op, uint32_t index) {
+  uint32_t source = 0;
+  for (auto [axis, old] : llvm::enumerate(op.getOrder()))
+    source |= spreadBits(packBits(index, axisBits(shapeOf(op.getType()), axis)),
+                         axisBits(shapeOf(op.getSource().getType()), old));
+  return source;
+}
+
+uint32_t symtile::resultIndex(PermuteOp op, uint32_t index) {
+  uint32_t result = 0;
+  for (auto [axis, old] : llvm::enumerate(op.getOrder()))
+    result |= spreadBits(
+        packBits(index, axisBits(shapeOf(op.getSource().getType()), old)),
+        axisBits(shapeOf(op.getType()), axis));
+  return result;
+}
+
 Layout Layout::scalar(BlockShape block) {
   return {{},
           Bases(llvm::Log2_32(block.waveSize), 0),
@@ -160,5 +177,13 @@ Layout Layout::extend(uint32_t added) const {
   result.registers.insert(added & 1 ? result.registers.begin()
                                     : result.registers.end(),
                           bits.begin(), bits.end());
+  return result;
+}
+
+Layout Layout::relabel(function_ref<uint32_t(uint32_t)> rename) const {
+  Layout result = *this;
+  for (uint32_t &basis :
+       llvm::concat<uint32_t>(result.registers, result.lanes, result.warps))
+    basis = rename(basis);
   return result;
 }

@@ -23,6 +23,10 @@ llvm::SmallVector<uint32_t> bitsOf(uint32_t mask);
 uint32_t axisBits(llvm::ArrayRef<int64_t> shape, unsigned axis);
 /// The bits of a result's index that say which source element it repeats.
 uint32_t sourceBits(BroadcastOp op);
+/// The index in the source of the result's element `index`.
+uint32_t sourceIndex(PermuteOp op, uint32_t index);
+/// The inverse of sourceIndex.
+uint32_t resultIndex(PermuteOp op, uint32_t index);
 
 struct BlockShape {
   unsigned waveSize;
@@ -70,6 +74,8 @@ struct Layout {
   /// A layout that projects to this one, of a tile with the further index bits
   /// `added`, which go to registers.
   Layout extend(uint32_t added) const;
+  /// The same places, for a tile whose index bits `rename` has permuted.
+  Layout relabel(llvm::function_ref<uint32_t(uint32_t)> rename) const;
 };
 
 } // namespace symtile

@@ -64,6 +64,41 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor adaptor) {
   return foldReshaping(*this, adaptor.getSource());
 }
 
+LogicalResult PermuteOp::verify() {
+  ArrayRef<int64_t> from = shapeOf(getSource().getType());
+  SmallVector<int32_t> sorted(getOrder());
+  llvm::sort(sorted);
+  if (!llvm::equal(sorted, llvm::seq(static_cast<int32_t>(from.size()))))
+    return emitOpError("order must name each axis once");
+  auto sides =
+      llvm::map_range(getOrder(), [&](int32_t axis) { return from[axis]; });
+  if (!llvm::equal(sides, shapeOf(getType())))
+    return emitOpError("result must have the source's sides in that order");
+  return success();
+}
+
+OpFoldResult PermuteOp::fold(FoldAdaptor adaptor) {
+  if (llvm::is_sorted(getOrder()) && getSource().getType() == getType())
+    return getSource();
+  if (auto inner = getSource().getDefiningOp<PermuteOp>()) {
+    setOrder(llvm::map_to_vector(
+        getOrder(), [&](int32_t axis) { return inner.getOrder()[axis]; }));
+    getSourceMutable().assign(inner.getSource());
+    return getResult();
+  }
+  return foldUniform(adaptor.getSource(), getType());
+}
+
+LogicalResult HintOp::verify() {
+  size_t axes = std::max<size_t>(1, shapeOf(getType()).size());
+  auto isPowerOfTwo = [](int32_t n) { return n > 0 && llvm::isPowerOf2_32(n); };
+  for (ArrayRef<int32_t> list :
+       {getContiguity(), getDivisibility(), getConstancy()})
+    if (list.size() != axes || !llvm::all_of(list, isPowerOfTwo))
+      return emitOpError("needs a power of two for each axis");
+  return success();
+}
+
 static LogicalResult verifyAxis(Operation *op, Type tile, unsigned axis) {
   if (axis >= shapeOf(tile).size())
     return op->emitOpError() << "axis " << axis << " is not one of " << tile;
@@ -88,6 +123,12 @@ LogicalResult TakeOp::verify() {
     return emitOpError() << "index " << getIndex() << " is past the end of "
                          << source;
   return verifyDropsAxis(*this, source, getType(), getAxis());
+}
+
+LogicalResult GatherOp::verify() {
+  if (getType().getElementTypeBitWidth() < 8)
+    return emitOpError("elements must be at least a byte wide");
+  return verifyAxis(*this, getType(), getAxis());
 }
 
 static LogicalResult verifyCombiner(Operation *op, unsigned axis) {

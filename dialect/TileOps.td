@@ -75,6 +75,67 @@ def ReshapeOp : Symtile_ShapeOp<"reshape", Tile> {
   }];
 }
 
+def PermuteOp : Symtile_ShapeOp<"permute", Tile> {
+  let summary = "Reorders a tile's axes";
+  let description = [{
+    Axis `i` of the result is axis `order[i]` of the source. Every element stays
+    in its thread, and only the layout changes.
+
+    ```mlir
+    %upright = symtile.permute %row [1, 0] : tensor<1x64xf32> -> tensor<64x1xf32>
+    ```
+  }];
+  let arguments = (ins Tile:$source, DenseI32ArrayAttr:$order);
+  let assemblyFormat =
+      "$source $order attr-dict `:` type($source) `->` type($result)";
+}
+
+def GatherOp : Symtile_Op<"gather", [Pure, SameOperandsAndResultShape,
+                                     AllTypesMatch<["source", "result"]>]> {
+  let summary = "Picks elements along an axis by index";
+  let description = [{
+    Each element of the result is the source's at the same coordinates, but for
+    that along `axis`, which is the index modulo the side. Elements are at least
+    a byte wide, and the whole source passes through shared memory.
+
+    ```mlir
+    %picked = symtile.gather %at[%at] axis 0 : tensor<64xi32>, tensor<64xi32>
+    ```
+  }];
+  let arguments = (ins Tile:$source, StaticShapeTensorOf<[I32]>:$indices,
+                       Axis:$axis);
+  let results = (outs Tile:$result);
+  let assemblyFormat = [{
+    $source `[` $indices `]` `axis` $axis attr-dict `:` type($source) `,`
+    type($indices)
+  }];
+  let hasVerifier = 1;
+}
+
+def HintOp : Symtile_Op<"hint", [Pure, SameOperandsAndResultType]> {
+  let summary = "Its operand, with a promise about the values";
+  let description = [{
+    Each list has a power of two for each axis, or one for a scalar. Along an
+    axis, aligned groups of `contiguity` elements count up by one, `divisibility`
+    divides the first of each such group, and aligned groups of `constancy`
+    elements are equal. A false promise makes the kernel's behaviour undefined.
+
+    ```mlir
+    %runs = symtile.hint %at contiguity [4] divisibility [4] constancy [1]
+        : tensor<64xi32>
+    ```
+  }];
+  let arguments = (ins Integers:$source, DenseI32ArrayAttr:$contiguity,
+                       DenseI32ArrayAttr:$divisibility,
+                       DenseI32ArrayAttr:$constancy);
+  let results = (outs Integers:$result);
+  let assemblyFormat = [{
+    $source `contiguity` $contiguity `divisibility` $divisibility
+    `constancy` $constancy attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def TakeOp : Symtile_Op<"take", [Pure, SameOperandsAndResultElementType]> {
   let summary = "One slice of a tile";
   let description = [{

@@ -66,6 +66,7 @@ bool symtile::usesSharedMemory(Operation *op, BlockShape block) {
         return llvm::any_of(layoutOf(source).warps,
                             [&](uint32_t basis) { return basis & along; });
       })
+      .Case([](GatherOp) { return true; })
       .Case([&](LoadOp load) { return load.getIsVolatile() && sharesResult(); })
       .Case<AtomicOp, PollOp>([&](auto) { return sharesResult(); })
       .Default(false);

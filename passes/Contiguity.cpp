@@ -152,6 +152,18 @@ static Facts reshape(const Facts &source, ArrayRef<int64_t> from,
   return facts;
 }
 
+/// A hint only adds to what is known.
+static Facts promised(HintOp hint, Facts facts) {
+  for (auto [axis, side, contiguity, divisibility, constancy] :
+       llvm::zip(facts, sidesOf(hint), hint.getContiguity(),
+                 hint.getDivisibility(), hint.getConstancy())) {
+    axis.contiguity = std::clamp<int64_t>(contiguity, axis.contiguity, side);
+    axis.divisibility = std::max<int64_t>(divisibility, axis.divisibility);
+    axis.constancy = std::clamp<int64_t>(constancy, axis.constancy, side);
+  }
+  return facts;
+}
+
 Facts Contiguity::transfer(Operation *op) const {
   Value result = op->getResult(0);
   SmallVector<int64_t> sides = sidesOf(result);
@@ -183,6 +195,13 @@ Facts Contiguity::transfer(Operation *op) const {
         return reshape(of(shape.getSource()), sidesOf(shape.getSource()),
                        sides);
       })
+      .Case([&](PermuteOp permute) {
+        Facts source = of(permute.getSource()), facts;
+        for (int32_t axis : permute.getOrder())
+          facts.push_back(source[axis]);
+        return facts;
+      })
+      .Case([&](HintOp hint) { return promised(hint, of(hint.getSource())); })
       .Case([&](TakeOp take) {
         if (!isTile(take.getType()))
           return uniform(result, divisor(take.getSource()));

@@ -11,19 +11,22 @@ static int64_t elementsOf(Type type) {
 
 /// Whether operands and results of `op` have one layout.
 static bool keepsLayout(Operation *op) {
-  return op->hasTrait<OpTrait::Elementwise>() || isa<ReshapeOp>(op);
+  return op->hasTrait<OpTrait::Elementwise>() || isa<ReshapeOp, HintOp>(op);
 }
 
 bool symtile::isRepeatable(Operation *op) {
   if (auto take = dyn_cast<TakeOp>(op))
     return isTile(take.getType());
   return keepsLayout(op) ||
-         isa<arith::ConstantOp, ArangeOp, SplatOp, BroadcastOp>(op);
+         isa<arith::ConstantOp, ArangeOp, SplatOp, BroadcastOp, PermuteOp>(op);
 }
 
 Layout symtile::operandLayout(Operation *op, const Layout &result) {
   if (auto broadcast = dyn_cast<BroadcastOp>(op))
     return result.project(sourceBits(broadcast));
+  if (auto permute = dyn_cast<PermuteOp>(op))
+    return result.relabel(
+        [&](uint32_t index) { return sourceIndex(permute, index); });
   if (auto take = dyn_cast<TakeOp>(op))
     return result.extend(
         axisBits(shapeOf(take.getSource().getType()), take.getAxis()));
@@ -167,6 +170,17 @@ void LayoutPlan::flowThrough(Operation *op) {
         Layout layout =
             broadcastLayout(broadcast, layouts->at(broadcast.getSource()));
         suggestions[broadcast] = layout;
+      }
+    return;
+  }
+  if (auto permute = dyn_cast<PermuteOp>(op)) {
+    for (auto *layouts : {&suggestions, &naturals})
+      if (layouts->contains(permute.getSource())) {
+        Layout layout =
+            layouts->at(permute.getSource()).relabel([&](uint32_t index) {
+              return resultIndex(permute, index);
+            });
+        (*layouts)[permute] = layout;
       }
     return;
   }

@@ -57,7 +57,8 @@ static bool isSignedArithmetic(Operation *op) {
              arith::ShRSIOp, arith::DivSIOp, arith::FloorDivSIOp,
              arith::CeilDivSIOp, arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
              arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::SelectOp,
-             math::AbsIOp, ModOp, SplatOp, BroadcastOp, ReshapeOp, TakeOp>(op);
+             math::AbsIOp, ModOp, SplatOp, BroadcastOp, ReshapeOp, PermuteOp,
+             HintOp, TakeOp>(op);
 }
 
 Widener::Widener(func::FuncOp kernel) : kernel(kernel) {
@@ -74,6 +75,8 @@ Widener::Widener(func::FuncOp kernel) : kernel(kernel) {
                           {result, body.getArgument(i),
                            body.getArgument(i + op->getNumResults())}});
     }
+    if (auto gather = dyn_cast<GatherOp>(op))
+      groups.push_back({{&gather.getSourceMutable()}, {gather.getResult()}});
     if (isSignedArithmetic(op))
       groups.push_back(
           {llvm::to_vector<2>(llvm::make_pointer_range(op->getOpOperands())),

@@ -67,11 +67,12 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
   };
   bool known = true;
   llvm::TypeSwitch<Operation *>(op)
-      .Case<ArangeOp, SplatOp, BroadcastOp, ReshapeOp, TakeOp, ConvertLayoutOp,
-            ReduceOp, ScanOp, OffsetOp, PointerCastOp, LoadOp, StoreOp,
-            AtomicOp, WaitOp, PollOp, WatchdogOp, PeerOffsetOp, IsMappedOp,
-            PutBytesOp, GetBytesOp, FenceOp, QuietOp, BarrierOp, PrintOp,
-            AssertOp, CheckPeerOp>([&](auto typed) { lower(e, typed); })
+      .Case<ArangeOp, SplatOp, BroadcastOp, ReshapeOp, PermuteOp, GatherOp,
+            HintOp, TakeOp, ConvertLayoutOp, ReduceOp, ScanOp, OffsetOp,
+            PointerCastOp, LoadOp, StoreOp, AtomicOp, WaitOp, PollOp,
+            WatchdogOp, PeerOffsetOp, IsMappedOp, PutBytesOp, GetBytesOp,
+            FenceOp, QuietOp, BarrierOp, PrintOp, AssertOp, CheckPeerOp>(
+          [&](auto typed) { lower(e, typed); })
       .Case([&](ProgramIdOp id) { ask("block_id", e.i32(id.getAxis())); })
       .Case([&](NumProgramsOp n) { ask("num_blocks", e.i32(n.getAxis())); })
       .Case([&](RankOp) { ask("rank", e.state()); })

@@ -32,6 +32,9 @@ void lower(Emitter &e, ArangeOp op);
 void lower(Emitter &e, SplatOp op);
 void lower(Emitter &e, BroadcastOp op);
 void lower(Emitter &e, ReshapeOp op);
+void lower(Emitter &e, PermuteOp op);
+void lower(Emitter &e, GatherOp op);
+void lower(Emitter &e, HintOp op);
 void lower(Emitter &e, TakeOp op);
 void lower(Emitter &e, ConvertLayoutOp op);
 

@@ -163,6 +163,47 @@ void symtile::lower(Emitter &e, ReshapeOp op) {
   e.define(op, e[op.getSource()]);
 }
 
+void symtile::lower(Emitter &e, PermuteOp op) {
+  e.define(op, pickElements(e, e[op.getSource()], e.layoutOf(op.getSource()),
+                            e.layoutOf(op), [&](uint32_t index) {
+                              return sourceIndex(op, index);
+                            }));
+}
+
+void symtile::lower(Emitter &e, GatherOp op) {
+  Layout layout = e.layoutOf(op);
+  Value source = e[op.getSource()];
+  Type element = getElementTypeOrSelf(source);
+  unsigned bytes = element.getIntOrFloatBitWidth() / 8;
+  uint32_t elements = op.getType().getNumElements();
+  Value shared = e.useShared(elements * bytes);
+  Value first = e.threadIndex(layout);
+  auto indexOf = [&](unsigned reg) {
+    return e.add(first, e.i32(layout.elementOf(reg)));
+  };
+  e.when(e.isOwner(layout), [&] {
+    for (unsigned reg = 0; reg < layout.numRegisters(); ++reg)
+      LLVM::StoreOp::create(e, e.at(source, reg),
+                            e.advance(shared, element, indexOf(reg)), bytes);
+  });
+  e.syncThreads();
+
+  ArrayRef<int64_t> shape = shapeOf(op.getType());
+  uint32_t along = axisBits(shape, op.getAxis());
+  unsigned shift = along ? llvm::countr_zero(along) : 0;
+  Values parts;
+  for (unsigned reg = 0; reg < layout.numRegisters(); ++reg) {
+    Value index = e.at(e[op.getIndices()], reg);
+    Value picked = e.mask(e.shiftLeft(index, shift), along);
+    Value rest = e.mask(indexOf(reg), (elements - 1) & ~along);
+    parts.push_back(LLVM::LoadOp::create(
+        e, element, e.advance(shared, element, e.add(picked, rest)), bytes));
+  }
+  e.define(op, e.join(parts));
+}
+
+void symtile::lower(Emitter &e, HintOp op) { e.define(op, e[op.getSource()]); }
+
 void symtile::lower(Emitter &e, TakeOp op) {
   uint32_t along = axisBits(shapeOf(op.getSource().getType()), op.getAxis());
   e.define(op, pickElements(e, e[op.getSource()], e.layoutOf(op.getSource()),

@@ -134,3 +134,31 @@ func.func @print_with_a_field_too_many(%i: i32) {
 func.func @three_warps() attributes {symtile.num_warps = 3 : i32} {
   return
 }
+
+// -----
+func.func @permute_with_an_axis_twice(%x: tensor<4x4xf32>) {
+  // expected-error @+1 {{order must name each axis once}}
+  %y = symtile.permute %x [0, 0] : tensor<4x4xf32> -> tensor<4x4xf32>
+  return
+}
+
+// -----
+func.func @permute_to_other_sides(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{must have the source's sides in that order}}
+  %y = symtile.permute %x [1, 0] : tensor<4x8xf32> -> tensor<4x8xf32>
+  return
+}
+
+// -----
+func.func @gather_of_bits(%x: tensor<8xi1>, %at: tensor<8xi32>) {
+  // expected-error @+1 {{at least a byte wide}}
+  %y = symtile.gather %x[%at] axis 0 : tensor<8xi1>, tensor<8xi32>
+  return
+}
+
+// -----
+func.func @hint_of_three(%at: tensor<8xi32>) {
+  // expected-error @+1 {{needs a power of two for each axis}}
+  %y = symtile.hint %at contiguity [3] divisibility [1] constancy [1] : tensor<8xi32>
+  return
+}

@@ -58,3 +58,20 @@ func.func @gather_rows(%index: !symtile.ptr<i32>, %p: !symtile.ptr<i32>) {
   symtile.store %p[%at], %j : (!symtile.ptr<i32>, tensor<4x256xi32>, tensor<4x256xi32>) -> ()
   return
 }
+
+// A hint makes loaded offsets a vector, and a permutation only renames bits.
+// CHECK-LABEL: @hint_and_permute
+// CHECK: symtile.hint
+// CHECK: symtile.load {{.*}} -> tensor<16x64xf32, #symtile.layout<register = [1, 2], lane = [4, 8, 16, 32, 64, 128], warp = [256, 512]>>
+// CHECK-NEXT: symtile.permute {{.*}} -> tensor<64x16xf32, #symtile.layout<register = [16, 32], lane = [64, 128, 256, 512, 1, 2], warp = [4, 8]>>
+// CHECK-NEXT: symtile.print
+func.func @hint_and_permute(%from: !symtile.ptr<f32> {symtile.divisibility = 16 : i32}, %index: !symtile.ptr<i32>) {
+  %count = symtile.arange : tensor<1024xi32>
+  %at = symtile.reshape %count : tensor<1024xi32> -> tensor<16x64xi32>
+  %picks = symtile.load %index[%at] : (!symtile.ptr<i32>, tensor<16x64xi32>) -> tensor<16x64xi32>
+  %runs = symtile.hint %picks contiguity [1, 4] divisibility [1, 4] constancy [1, 1] : tensor<16x64xi32>
+  %x = symtile.load %from[%runs] : (!symtile.ptr<f32>, tensor<16x64xi32>) -> tensor<16x64xf32>
+  %y = symtile.permute %x [1, 0] : tensor<16x64xf32> -> tensor<64x16xf32>
+  symtile.print "{f}"(%y) : (tensor<64x16xf32>) -> ()
+  return
+}
