@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from symtile.language import math, missing
+from symtile.language import extra, math, missing
 from symtile.language.atomics import (
     atomic_add,
     atomic_and,
@@ -13,6 +13,7 @@ from symtile.language.atomics import (
     atomic_xchg,
     atomic_xor,
 )
+from symtile.language.blocks import advance, make_block_ptr
 from symtile.language.casts import cast, full, zeros, zeros_like
 from symtile.language.communication import (
     barrier,
@@ -25,6 +26,12 @@ from symtile.language.communication import (
     quiet,
     signal,
     wait,
+)
+from symtile.language.descriptors import (
+    load_tensor_descriptor,
+    make_tensor_descriptor,
+    store_tensor_descriptor,
+    tensor_descriptor,
 )
 from symtile.language.dtypes import (
     bfloat16,
@@ -84,7 +91,20 @@ from symtile.language.operators import (
     umulhi,
     where,
 )
+from symtile.language.random import (
+    pair_uniform_to_normal,
+    philox,
+    philox_impl,
+    rand,
+    rand4x,
+    randint,
+    randint4x,
+    randn,
+    randn4x,
+    uint_to_uniform_float,
+)
 from symtile.language.ranges import range, static_range
+from symtile.language.rearranging import cat, flip, gather, interleave, join, permute, split, trans
 from symtile.language.reductions import (
     argmax,
     argmin,
@@ -117,6 +137,7 @@ from symtile.language.shapes import (
     take,
     view,
 )
+from symtile.language.sorting import bitonic_merge, sort, topk
 from symtile.language.tiles import tensor
 
 if TYPE_CHECKING:
@@ -135,6 +156,7 @@ __all__ = [
     "PropagateNan",
     "abs",
     "add",
+    "advance",
     "arange",
     "argmax",
     "argmin",
@@ -150,10 +172,12 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "bfloat16",
+    "bitonic_merge",
     "block_type",
     "broadcast",
     "broadcast_to",
     "cast",
+    "cat",
     "cdiv",
     "ceil",
     "clamp",
@@ -172,8 +196,10 @@ __all__ = [
     "exp",
     "exp2",
     "expand_dims",
+    "extra",
     "fdiv",
     "fence",
+    "flip",
     "float8e4b8",
     "float8e4nv",
     "float8e5",
@@ -184,6 +210,7 @@ __all__ = [
     "floor",
     "fma",
     "full",
+    "gather",
     "get",
     "get_bytes",
     "int1",
@@ -191,9 +218,14 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "interleave",
+    "join",
     "load",
+    "load_tensor_descriptor",
     "log",
     "log2",
+    "make_block_ptr",
+    "make_tensor_descriptor",
     "math",
     "max",
     "max_constancy",
@@ -204,12 +236,22 @@ __all__ = [
     "mul",
     "multiple_of",
     "num_programs",
+    "pair_uniform_to_normal",
+    "permute",
+    "philox",
+    "philox_impl",
     "pointer_type",
     "poll",
     "program_id",
     "put",
     "put_bytes",
     "quiet",
+    "rand",
+    "rand4x",
+    "randint",
+    "randint4x",
+    "randn",
+    "randn4x",
     "range",
     "rank",
     "ravel",
@@ -222,22 +264,29 @@ __all__ = [
     "signal",
     "sin",
     "softmax",
+    "sort",
+    "split",
     "sqrt",
     "sqrt_rn",
     "static_assert",
     "static_print",
     "static_range",
     "store",
+    "store_tensor_descriptor",
     "sub",
     "sum",
     "swizzle2d",
     "take",
     "tanh",
     "tensor",
+    "tensor_descriptor",
+    "topk",
+    "trans",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "uint_to_uniform_float",
     "umulhi",
     "view",
     "wait",

@@ -1,6 +1,7 @@
 """Reading and writing this rank's memory."""
 
 from symtile.language.access import Access, refuse_read_only
+from symtile.language.blocks import BlockPointer, padding
 from symtile.language.builder import KernelError, current
 from symtile.language.pointers import is_pointer
 from symtile.language.shapes import common_shape, stretch
@@ -12,8 +13,14 @@ _EVICTION_POLICIES = ("", None, "evict_first", "evict_last", "evict_normal")
 def _refuse_block_pointer_options(*options: Value) -> None:
     if any(options):
         raise KernelError(
-            "boundary_check and padding_option belong to block pointers, "
-            "which are missing from symtile.language; use mask and other"
+            "boundary_check and padding_option belong to block pointers; use mask and other"
+        )
+
+
+def _refuse_masks(*options: Value) -> None:
+    if any(option is not None for option in options):
+        raise KernelError(
+            "a block pointer takes boundary_check and padding_option, not mask and other"
         )
 
 
@@ -32,7 +39,12 @@ def load(
     A `volatile` load reads memory every time. The cache hints are accepted and ignored,
     except ".cv", which means volatile.
     """
-    _refuse_block_pointer_options(boundary_check, padding_option)
+    if isinstance(pointer, BlockPointer):
+        _refuse_masks(mask, other)
+        other = padding(padding_option, pointer.base)
+        pointer, mask = pointer.elements(boundary_check)
+    else:
+        _refuse_block_pointer_options(boundary_check, padding_option)
     static_choice(cache_modifier, "cache_modifier", ("", None, ".ca", ".cg", ".cs", ".cv"))
     static_choice(eviction_policy, "eviction_policy", _EVICTION_POLICIES)
     if is_pointer(pointer):
@@ -51,7 +63,11 @@ def store(
     eviction_policy: str = "",
 ) -> None:
     """Writes the elements that the mask selects, converted to the pointer's type."""
-    _refuse_block_pointer_options(boundary_check)
+    if isinstance(pointer, BlockPointer):
+        _refuse_masks(mask)
+        pointer, mask = pointer.elements(boundary_check)
+    else:
+        _refuse_block_pointer_options(boundary_check)
     static_choice(cache_modifier, "cache_modifier", ("", None, ".wb", ".cg", ".cs", ".wt"))
     static_choice(eviction_policy, "eviction_policy", _EVICTION_POLICIES)
     if is_pointer(pointer) and pointer.shape:

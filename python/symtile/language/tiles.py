@@ -75,6 +75,11 @@ class tensor:
     def numel(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def T(self) -> "tensor":
+        result: tensor = _methods["trans"](self)
+        return result
+
     def __repr__(self) -> str:
         return repr(self.type)
 
