@@ -9,6 +9,7 @@ from symtile.arithmetic import cdiv, next_power_of_2
 from symtile.errors import CheckError, CompileError, Error, PeerError, UsageError
 from symtile.kernel import Kernel, jit, pointer
 from symtile.resources import device_library, mlir_plugin
+from symtile.tuning import Config, autotune, heuristics
 
 if TYPE_CHECKING:
     from symtile import language, moe
@@ -23,14 +24,17 @@ __all__ = [
     "Array",
     "CheckError",
     "CompileError",
+    "Config",
     "Error",
     "Kernel",
     "PeerError",
     "UsageError",
     "World",
+    "autotune",
     "cdiv",
     "device_library",
     "empty",
+    "heuristics",
     "init",
     "jit",
     "language",

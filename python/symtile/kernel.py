@@ -125,6 +125,10 @@ class Kernel(Function):
         """
         return self._launcher.prepare(*args, **kwargs)
 
+    def communicates(self, *args: Any, **kwargs: Any) -> bool:
+        """Whether the code for these arguments needs a world."""
+        return self._build(self._launcher.specialize(args, kwargs)).communicates
+
     def compile(self, *args: Any, target: str | None = None, **kwargs: Any) -> "CompiledKernel":
         """Compiles for example arguments, with no device, and keeps every stage.
 
