@@ -62,6 +62,13 @@ LogicalResult SymtileDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attr.getName();
   if (name == NumWarpsAttr)
     return verifyPowerOfTwo(op, attr);
+  if (name == NumStagesAttr) {
+    auto stages = dyn_cast<IntegerAttr>(attr.getValue());
+    if (stages && stages.getType().isSignlessInteger(32) &&
+        stages.getInt() >= 1 && stages.getInt() <= MaxStages)
+      return success();
+    return op->emitError() << name << " must be an i32 from 1 to " << MaxStages;
+  }
   if (llvm::is_contained({WideAttr, WrapsAttr, ProxyAttr, CommunicatesAttr,
                           CheckedAttr, RemoteAttr, LaunchAttr},
                          name))

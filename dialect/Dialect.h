@@ -27,6 +27,7 @@ namespace symtile {
 // Attributes of a kernel, its arguments and its arithmetic; Dialect.td
 // describes them.
 inline constexpr llvm::StringLiteral NumWarpsAttr = "symtile.num_warps";
+inline constexpr llvm::StringLiteral NumStagesAttr = "symtile.num_stages";
 inline constexpr llvm::StringLiteral WideAttr = "symtile.wide";
 inline constexpr llvm::StringLiteral ProxyAttr = "symtile.proxy";
 inline constexpr llvm::StringLiteral WrapsAttr = "symtile.wraps";
@@ -45,6 +46,7 @@ inline constexpr llvm::StringLiteral RemoteAttr = "symtile.remote";
 inline constexpr llvm::StringLiteral LaunchAttr = "symtile.launch";
 
 inline constexpr int64_t MaxTileElements = 1 << 20;
+inline constexpr int64_t MaxStages = 16;
 
 inline bool isTile(mlir::Type type) {
   return llvm::isa<mlir::RankedTensorType>(type);

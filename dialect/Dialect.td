@@ -25,6 +25,7 @@ def Symtile_Dialect : Dialect {
     | attribute | on | meaning |
     | --- | --- | --- |
     | `symtile.num_warps` | kernel | waves in a block, 4 if absent; the `cpu` target chooses its own |
+    | `symtile.num_stages` | kernel, `scf.for` | how many iterations' operands of a `dot` are under way at once |
     | `symtile.wide` | kernel | an array is so large that offsets need 64 bits |
     | `symtile.wraps` | arithmetic | it is meant to wrap, and stays 32-bit in a wide kernel |
     | `symtile.proxy` | kernel | some peers may not be mapped |

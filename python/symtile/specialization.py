@@ -57,6 +57,8 @@ class Specialization:
     """Some array spans 2 GiB or more."""
     proxy: bool = False
     """Some peer is not mapped."""
+    num_stages: int = 0
+    """Zero leaves it to the target."""
 
 
 @dataclass(frozen=True)

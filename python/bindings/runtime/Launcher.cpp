@@ -31,6 +31,8 @@ struct Call {
 struct Binding {
   std::vector<PyObject *> values;
   int numWarps = 4;
+  /// Zero leaves it to the target.
+  int numStages = 0;
 };
 
 /// A global or closure variable that was compiled in.
@@ -203,6 +205,11 @@ private:
         refuse(": num_warps must be a power of two from 1 to 32, not ",
                show(value));
       binding.numWarps = static_cast<int>(warps);
+    } else if (is("num_stages") && value != Py_None) {
+      Py_ssize_t stages = 0;
+      if (!toInteger(value, stages) || stages < 0 || stages > 16)
+        refuse(": num_stages must be from 0 to 16, not ", show(value));
+      binding.numStages = static_cast<int>(stages);
     }
     if (size_t index = indexOf(keyword); index < parameters.size()) {
       if (std::exchange(binding.values[index], value))
@@ -277,7 +284,7 @@ private:
     classify(binding, arguments, &descriptions);
     return specializationClass("Specialization")(
         target, py::tuple(descriptions), binding.numWarps, arguments.wide,
-        context && context->usesProxy());
+        context && context->usesProxy(), binding.numStages);
   }
 
   const Kernel &findKernel(Context &context, const Binding &binding,
@@ -288,8 +295,8 @@ private:
       variants.clear();
       std::exchange(watches, {});
     }
-    arguments.addToKey(std::array<int, 4>{binding.numWarps, arguments.wide,
-                                          context.usesProxy(),
+    arguments.addToKey(std::array<int, 5>{binding.numWarps, binding.numStages,
+                                          arguments.wide, context.usesProxy(),
                                           context.device.ordinal});
     arguments.key += context.target;
     if (auto found = variants.find(arguments.key);

@@ -103,10 +103,14 @@ class Loop:
                     return block
         raise KernelError("the types of this loop's variables change with every iteration")
 
-    def _finish(self, name: str, leading: list[tensor], regions: list[Block]) -> Variables:
+    def _finish(
+        self, name: str, leading: list[tensor], regions: list[Block], attributes: str = ""
+    ) -> Variables:
         initial = self._carried(self._before)
         types = [part.ir_type for part in initial]
-        handles = current().emit(name, leading + initial, types, regions=regions)
+        handles = current().emit(
+            name, leading + initial, types, regions=regions, attributes=attributes
+        )
         results = dict(zip(self._forms, assemble(self._form(), iter(handles)), strict=True))
         after = dict(self._before)
         for variable in self._assigned:
@@ -120,12 +124,13 @@ class Loop:
         return after
 
     def emit_for(
-        self, counter: Counter, body: Callable[[Variables, tensor], Variables]
+        self, counter: Counter, stages: int, body: Callable[[Variables, tensor], Variables]
     ) -> Variables:
         """Returns the variables after the loop."""
         count = placeholder(counter.operands[0].dtype)
         block = self._body(lambda variables: body(variables, counter.variable(count)), [count])
-        return self._finish("scf.for", counter.operands, [block])
+        attributes = f"symtile.num_stages = {stages} : i32" if stages else ""
+        return self._finish("scf.for", counter.operands, [block], attributes)
 
     def emit_while(
         self, test: Callable[[Variables], bool | tensor], body: Callable[[Variables], Variables]

@@ -128,6 +128,8 @@ def emit_module(
 
     attributes = f"symtile.num_warps = {specialization.num_warps} : i32"
     attributes += ", symtile.wide" * specialization.wide + ", symtile.proxy" * specialization.proxy
+    if specialization.num_stages:
+        attributes += f", symtile.num_stages = {specialization.num_stages} : i32"
     symbol = "kernel_" + re.sub(r"[^A-Za-z0-9_]", "_", syntax.name)
     location = builder.location(entry)
     lines = [

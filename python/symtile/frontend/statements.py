@@ -243,7 +243,9 @@ class Body(Expressions):
 
         over = self.evaluate(node.iter)
         if isinstance(over, sl.range):
-            self.variables = Loop(node, self.variables).emit_for(counter_of(over), body)
+            self.variables = Loop(node, self.variables).emit_for(
+                counter_of(over), over.num_stages, body
+            )
         else:
             for member in members(over):
                 self.bind(node.target, member)

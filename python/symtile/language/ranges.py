@@ -13,6 +13,8 @@ from symtile.language.promotion import promote
 from symtile.language.reports import device_assert
 from symtile.language.tiles import Value, constant, describe, static_int, tensor
 
+_MAX_STAGES = 16
+
 
 class _Bounds:
     def __init__(self, arg1: Value, arg2: Value, step: Value) -> None:
@@ -40,7 +42,7 @@ class static_range(_Bounds):
 
 
 class range(_Bounds):
-    """Python's range, for a loop that runs on the device. Triton's hints are ignored."""
+    """Python's range, for a loop that runs on the device. Of Triton's hints, `num_stages` counts."""
 
     def __init__(
         self,
@@ -55,6 +57,9 @@ class range(_Bounds):
         disable_licm: bool = False,
     ) -> None:
         super().__init__(arg1, arg2, step)
+        self.num_stages = 0 if num_stages is None else static_int(num_stages, "num_stages")
+        if not 0 <= self.num_stages <= _MAX_STAGES:
+            raise KernelError(f"num_stages must be from 0 to {_MAX_STAGES}, not {num_stages}")
 
 
 class Counter(NamedTuple):
