@@ -55,6 +55,7 @@ add_library(symtile-runtime STATIC
   driver/Fiber.cpp
   driver/GpuDevice.cpp
   driver/HipDevice.cpp
+  driver/TensorMap.cpp
   driver/Workers.cpp
   proxy/MappedTransport.cpp
   proxy/Proxy.cpp

@@ -66,6 +66,17 @@ static void keepFirstError(Diagnostic &diagnostic, Compilation &result) {
   });
 }
 
+static void keepRemark(Diagnostic &diagnostic, Compilation &result) {
+  if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+    return;
+  auto at = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+  std::tuple remark(at ? at.getFilename().str() : "", at ? at.getLine() : 0,
+                    diagnostic.str());
+  // Unrolling and inlining repeat a line.
+  if (!llvm::is_contained(result.remarks, remark))
+    result.remarks.push_back(std::move(remark));
+}
+
 static LogicalResult checkOneKernel(ModuleOp module) {
   unsigned kernels = 0;
   for (Operation &op : module) {
@@ -89,6 +100,9 @@ static void readLaunch(ModuleOp module, Compilation &result) {
       result.sharedBytes = launch.getAs<IntegerAttr>("shared_bytes").getInt();
       result.communicates = launch.getAs<BoolAttr>("communicates").getValue();
       result.waits = launch.getAs<BoolAttr>("waits").getValue();
+      if (auto maps = launch.getAs<ArrayAttr>("tensor_maps"))
+        for (auto map : maps.getAsRange<DenseI64ArrayAttr>())
+          result.tensorMaps.push_back(map.asArrayRef().vec());
     }
 }
 
@@ -105,8 +119,11 @@ static llvm::Error run(const Request &request, Compilation &result) {
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  // Nobody reads that note, and a remark on a loop would print all of it.
+  context.printOpOnDiagnostic(false);
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
     keepFirstError(diagnostic, result);
+    keepRemark(diagnostic, result);
   });
   auto diagnosed = [&] {
     return llvm::createStringError(result.error.empty()

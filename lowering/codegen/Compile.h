@@ -3,6 +3,7 @@
 #ifndef SYMTILE_LOWERING_CODEGEN_COMPILE_H
 #define SYMTILE_LOWERING_CODEGEN_COMPILE_H
 
+#include <cstdint>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -32,6 +33,11 @@ struct Compilation {
   std::string mlir, llvm, assembly;
   /// Each pass's name, and the module after it.
   std::vector<std::pair<std::string, std::string>> passes;
+
+  /// The fields of each TensorMap of runtime/driver/Device.h, in order.
+  std::vector<std::vector<int64_t>> tensorMaps;
+  /// File, line and text of each distinct remark. The file may be empty.
+  std::vector<std::tuple<std::string, unsigned, std::string>> remarks;
 };
 
 /// Safe to call from several threads at once.

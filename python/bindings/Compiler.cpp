@@ -30,12 +30,17 @@ static py::dict compile(const symtile::Request &request, py::handle errorType) {
       "symbol"_a = result.symbol, "binary"_a = py::bytes(result.binary),
       "threads"_a = result.threads, "wave_size"_a = result.waveSize,
       "shared_bytes"_a = result.sharedBytes,
-      "communicates"_a = result.communicates, "waits"_a = result.waits);
+      "communicates"_a = result.communicates, "waits"_a = result.waits,
+      "tensor_maps"_a = result.tensorMaps);
   if (request.stages) {
     fields["mlir"] = decode(result.mlir);
     fields["passes"] = result.passes;
     fields["llvm"] = decode(result.llvm);
     fields["asm"] = decode(result.assembly);
+    py::list remarks;
+    for (const auto &[file, line, text] : result.remarks)
+      remarks.append(py::make_tuple(decode(file), line, decode(text)));
+    fields["remarks"] = remarks;
   }
   return fields;
 }

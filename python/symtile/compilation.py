@@ -30,7 +30,9 @@ class CompiledKernel:
     passes: tuple[tuple[str, str], ...]
     """Each pass in order, with the module that it left."""
     metadata: dict[str, Any]
-    """What a launch needs: symbol, threads, wave_size, shared_bytes, communicates, waits."""
+    """What a launch needs: the fields of a CodeObject, but for the binary."""
+    remarks: tuple[str, ...] = ()
+    """What the passes had to say, each as "file:line: text"."""
 
     def __repr__(self) -> str:
         return f"<{self.metadata['symbol']} compiled for {self.target}>"
@@ -72,7 +74,11 @@ def compile_stages(text: str, sources: Sources, target: str, name: str = _TEXT) 
     metadata = dataclasses.asdict(_code_object(result))
     del metadata["binary"]
     asm = {stage: result[stage] for stage in ("mlir", "llvm", "asm", "binary")}
-    return CompiledKernel(target, asm, tuple(map(tuple, result["passes"])), metadata)
+    remarks = tuple(
+        f"{name if file == _TEXT else file}:{line}: {remark}" if file else remark
+        for file, line, remark in result["remarks"]
+    )
+    return CompiledKernel(target, asm, tuple(map(tuple, result["passes"])), metadata, remarks)
 
 
 def _cached_or_compiled(text: str, sources: Sources, target: str) -> CodeObject:

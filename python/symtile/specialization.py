@@ -1,7 +1,7 @@
 """What a launch tells the compiler, and what it gets back."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Memory = Literal["local", "symmetric", "cached"]
 
@@ -61,6 +61,22 @@ class Specialization:
     """Zero leaves it to the target."""
 
 
+class TensorMap(NamedTuple):
+    """A matrix that the launch describes to sm_90's TMA, in one more parameter.
+
+    `pointer` is the number of a passed argument. The sides and the stride are in elements, and a
+    negative one stands for argument number `~value`.
+    """
+
+    pointer: int
+    element_bytes: int
+    rows: int
+    columns: int
+    stride: int
+    box_rows: int
+    box_columns: int
+
+
 @dataclass(frozen=True)
 class CodeObject:
     """A compiled kernel, as plain data that the runtime can load and launch."""
@@ -76,3 +92,8 @@ class CodeObject:
     """It needs a world."""
     waits: bool
     """Its blocks may wait for others, so all must be resident."""
+    tensor_maps: tuple[TensorMap, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The compiler and the cache give lists.
+        object.__setattr__(self, "tensor_maps", tuple(map(TensorMap._make, self.tensor_maps)))

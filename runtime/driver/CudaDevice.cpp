@@ -41,6 +41,7 @@ struct CudaApi : GpuApi {
     library.bind(eventElapsedTime, "cuEventElapsedTime");
     library.bind(occupancy, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
     library.bind(launchKernel, "cuLaunchKernel");
+    library.bindIfPresent(tensorMapEncodeTiled, "cuTensorMapEncodeTiled");
 
     library.bind(init, "cuInit");
     library.bind(getErrorString, "cuGetErrorString");

@@ -4,11 +4,21 @@
 #include "runtime/Error.h"
 #include "runtime/Waiting.h"
 
+#include <bit>
+
 namespace symtile {
 
 void Parameters::refuse() {
   throw Error(ErrorKind::Usage, "a kernel takes at most ", MaxCount - 1,
               " run-time arguments");
+}
+
+int64_t Parameters::integer(uint32_t index) const {
+  static_assert(std::endian::native == std::endian::little);
+  uint64_t bits = 0;
+  std::memcpy(&bits, pointers[index], sizes[index]);
+  int unused = 64 - 8 * sizes[index];
+  return static_cast<int64_t>(bits << unused) >> unused;
 }
 
 std::string Device::exportArena(const Memory &arena) {
@@ -35,6 +45,9 @@ const Kernel *Device::findLoaded(const CodeObject &code) {
 const Kernel &Device::load(const CodeObject &code) {
   if (const Kernel *kernel = findLoaded(code))
     return *kernel;
+  if (!code.tensorMaps.empty() && platform != Platform::Cuda)
+    throw Error(ErrorKind::Usage, code.name, " takes tensor maps, which ", arch,
+                " lacks");
   std::scoped_lock one(loading);
   std::unique_lock lock(kernelsMutex);
   auto &[stored, kernel] = *kernels.try_emplace(code).first;

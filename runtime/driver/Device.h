@@ -22,6 +22,22 @@ using Stream = void *;
 
 using Grid = std::array<uint32_t, 3>;
 
+/// How to describe a matrix to sm_90's TMA, given a launch's arguments. These
+/// are counted from 0, without the hidden state.
+struct TensorMap {
+  /// The argument that holds the address.
+  uint32_t pointer;
+  /// 1, 2 or 4.
+  uint32_t elementBytes;
+  /// In elements, with columns contiguous. A negative field stands for the
+  /// signed argument number `~field`.
+  int64_t rows, columns, stride;
+  /// What one copy moves. A row of it, 32, 64 or 128 bytes, is the swizzle.
+  uint32_t boxRows, boxColumns;
+
+  auto operator<=>(const TensorMap &) const = default;
+};
+
 /// A compiled kernel, as plain data.
 struct CodeObject {
   std::string symbol;
@@ -33,6 +49,10 @@ struct CodeObject {
   bool waits = false;
   /// What errors call it.
   std::string name = symbol;
+  /// Each is one more parameter, by value, after the ordinary ones.
+  std::vector<TensorMap> tensorMaps = {};
+  /// What errors about those call the arguments.
+  std::vector<std::string> argumentNames = {};
 
   auto operator<=>(const CodeObject &) const = default;
 };
@@ -51,6 +71,7 @@ public:
     if (count == MaxCount)
       refuse();
     used = (used + size - 1) & ~(size - 1);
+    sizes[count] = static_cast<uint8_t>(size);
     pointers[count++] = std::memcpy(bytes + used, value, size);
     used += size;
   }
@@ -61,12 +82,16 @@ public:
 
   const void *packed() const { return bytes; }
   void *const *each() const { return pointers; }
+  uint32_t size() const { return count; }
+  /// A parameter's bits, sign-extended.
+  int64_t integer(uint32_t index) const;
 
 private:
   [[noreturn]] static void refuse();
 
   alignas(16) std::byte bytes[MaxCount * 8];
   void *pointers[MaxCount];
+  uint8_t sizes[MaxCount];
   uint32_t used = 0;
   uint32_t count = 0;
 };

@@ -5,6 +5,7 @@
 #include "runtime/Waiting.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace symtile {
 
@@ -257,9 +258,14 @@ public:
           std::min<uint64_t>(device.maxThreadsAlongX / code.threads, INT32_MAX),
           ", 65535, 65535)");
     Scope scope(device);
-    if (int status = device.api.launchKernel(function, x, y, z, code.threads, 1,
-                                             1, code.sharedBytes, launch.stream,
-                                             launch.parameters.each(), nullptr))
+    std::optional<ParametersWithMaps> extended;
+    if (!code.tensorMaps.empty())
+      extended.emplace(code, launch.parameters,
+                       device.api.tensorMapEncodeTiled);
+    if (int status = device.api.launchKernel(
+            function, x, y, z, code.threads, 1, 1, code.sharedBytes,
+            launch.stream,
+            extended ? extended->each() : launch.parameters.each(), nullptr))
       device.check(status, "launch " + code.name);
   }
 

@@ -4,6 +4,7 @@
 #define SYMTILE_RUNTIME_DRIVER_GPUDEVICE_H
 
 #include "runtime/driver/Device.h"
+#include "runtime/driver/TensorMap.h"
 
 namespace symtile {
 
@@ -42,6 +43,8 @@ struct GpuApi {
                       unsigned gridZ, unsigned blockX, unsigned blockY,
                       unsigned blockZ, unsigned sharedBytes, Stream stream,
                       void *const *parameters, void **extra);
+  /// Only in CUDA, since 12.0. Older drivers cannot load code that needs it.
+  EncodeTiled *tensorMapEncodeTiled;
 };
 
 class GpuDevice : public Device {

@@ -16,9 +16,10 @@ import pytest
 import symtile as st
 import symtile.language as sl
 from symtile import cache, compilation
-from symtile.specialization import CodeObject
+from symtile.specialization import CodeObject, TensorMap
 
-CODE = CodeObject("kernel_k", b"\x7fELF\n\0" * 100, 128, 32, 0, False, True)
+MAPS = (TensorMap(0, 2, ~3, 1 << 31, ~4, 128, 64),)
+CODE = CodeObject("kernel_k", b"\x7fELF\n\0" * 100, 128, 32, 0, False, True, MAPS)
 
 PROGRAM = """
 import json, os, pathlib, signal, sys

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symtile as st
-from symtile import resources
+from symtile import compilation, resources
 from symtile.cli import main
 
 KERNELS = """\
@@ -99,6 +99,19 @@ def test_emitted_mlir_compiles(command, file, tmp_path):
     assert status == 0 and ".entry kernel_send" in out
 
 
+def test_num_stages(command, file):
+    assert "num_stages = 5" in command(file, *SEND, "--emit", "mlir", "--num-stages", 5)[1]
+
+
+def test_remarks_are_shown(command, file, monkeypatch):
+    run = compilation._run_compiler
+    remarks = {"remarks": [(str(file), 12, "a wait"), ("", 0, "nowhere")]}
+    monkeypatch.setattr(compilation, "_run_compiler", lambda *a, **k: run(*a, **k) | remarks)
+    status, out, err = command(file, *SEND, "--json")
+    assert status == 0 and json.loads(out)["remarks"] == [f"{file}:12: a wait", "nowhere"]
+    assert err.endswith(f"{file}:12: a wait\nnowhere\n")
+
+
 def test_signature_with_tuples_and_constants(command, file):
     signature = "(*bf16:unaligned, *i8), fp32, LABEL='a, b', DTYPE=fp16"
     status, out, err = command(file, "--kernel", "fill", "--signature", signature, "--emit", "mlir")
@@ -120,6 +133,7 @@ def test_signature_with_tuples_and_constants(command, file):
         ([*SEND, "--emit", "ptx"], "there is no stage 'ptx'; the stages are mlir, "),
         ([*SEND, "--emit", "binary", "--json"], "needs -o"),
         ([*SEND, "--num-warps", "3"], "power of two"),
+        ([*SEND, "--num-stages", "17"], "from 0 to 16"),
         ([*SEND, "--num-warps", "64", "--target", "gfx942"], "kernels.py:7:"),
         ([*SEND, "-o", "/missing/directory/out"], "No such file or directory"),
     ],

@@ -7,6 +7,7 @@ add_executable(symtile-runtime-tests
   HeapTest.cpp
   ProxyTest.cpp
   ReportsTest.cpp
+  TensorMapTest.cpp
   TurnstileTest.cpp
   WorldTest.cpp)
 # GoogleTest's macros are slow to optimise.

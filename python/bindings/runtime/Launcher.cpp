@@ -67,6 +67,19 @@ bool toInteger(py::handle value, Py_ssize_t &integer) {
   return false;
 }
 
+std::vector<TensorMap> toTensorMaps(py::handle maps) {
+  std::vector<TensorMap> result;
+  for (py::handle map : maps)
+    result.push_back({map.attr("pointer").cast<uint32_t>(),
+                      map.attr("element_bytes").cast<uint32_t>(),
+                      map.attr("rows").cast<int64_t>(),
+                      map.attr("columns").cast<int64_t>(),
+                      map.attr("stride").cast<int64_t>(),
+                      map.attr("box_rows").cast<uint32_t>(),
+                      map.attr("box_columns").cast<uint32_t>()});
+  return result;
+}
+
 CodeObject toCodeObject(py::handle code, const std::string &name) {
   return {code.attr("symbol").cast<std::string>(),
           code.attr("binary").cast<std::string>(),
@@ -75,7 +88,21 @@ CodeObject toCodeObject(py::handle code, const std::string &name) {
           code.attr("shared_bytes").cast<uint32_t>(),
           code.attr("communicates").cast<bool>(),
           code.attr("waits").cast<bool>(),
-          name};
+          name,
+          toTensorMaps(code.attr("tensor_maps"))};
+}
+
+/// Appends the name of each value that the described argument passes.
+void namePassed(const std::string &name, py::handle argument,
+                std::vector<std::string> &names) {
+  if (py::isinstance(argument, specializationClass("TupleArgument"))) {
+    int index = 0;
+    for (py::handle member : argument.attr("members"))
+      namePassed(concat(name, "[", index++, "]"), member, names);
+  } else if (!py::isinstance(argument,
+                             specializationClass("ConstantArgument"))) {
+    names.push_back(name);
+  }
 }
 
 class Launcher {
@@ -326,8 +353,15 @@ private:
     }
     if (auto found = variants.find(key); found != variants.end())
       return found->second;
-    py::object code = build(describe(binding, &context, context.target));
-    auto variant = std::make_shared<Variant>(toCodeObject(code, name));
+    py::object specialization = describe(binding, &context, context.target);
+    auto variant =
+        std::make_shared<Variant>(toCodeObject(build(specialization), name));
+    if (!variant->code.tensorMaps.empty()) {
+      size_t index = 0;
+      for (py::handle argument : specialization.attr("arguments"))
+        namePassed(py::str(parameters[index++].name), argument,
+                   variant->code.argumentNames);
+    }
     variants[key] = variant;
     return variant;
   }

@@ -70,6 +70,9 @@ def compile_file(
         str, typer.Option(help="mlir, the name of a pass, llvm, asm or binary.")
     ] = "asm",
     num_warps: Annotated[int | None, typer.Option(help="Waves in a block; 4 by default.")] = None,
+    num_stages: Annotated[
+        int, typer.Option(help="Depth of pipelined loops; 0 leaves it to the target.")
+    ] = 0,
     wide: Annotated[bool, typer.Option("--wide", help="Compile for arrays past 2 GiB.")] = False,
     proxy: Annotated[bool, typer.Option("--proxy", help="Compile for unmapped peers.")] = False,
     output: Annotated[
@@ -88,13 +91,15 @@ def compile_file(
         raise UsageError("--emit binary needs -o FILE")
     if num_warps is not None and (num_warps < 1 or num_warps & (num_warps - 1)):
         raise UsageError(f"--num-warps must be a power of two, not {num_warps}")
+    if not 0 <= num_stages <= 16:
+        raise UsageError(f"--num-stages must be from 0 to 16, not {num_stages}")
     if target is None:
         from symtile.launch import default_target
 
         target = default_target()
 
     if file.suffix.lower() == ".mlir":
-        if kernel or signature or num_warps or wide or proxy:
+        if kernel or signature or num_warps or num_stages or wide or proxy:
             raise UsageError("a .mlir file sets its own kernel, signature and attributes")
         compiled = _compile_mlir(file, target)
     else:
@@ -105,15 +110,18 @@ def compile_file(
             function = _choose(file, kernel)
             arguments = parse_signature(function, signature)
             compiled = function.compile_specialization(
-                Specialization(target, arguments, num_warps or 4, wide, proxy)
+                Specialization(target, arguments, num_warps or 4, wide, proxy, num_stages)
             )
 
     stage = _stage(compiled, emit)
+    for remark in compiled.remarks:
+        print(remark, file=sys.stderr)
     if output is not None:
         output.write_bytes(stage)
     if as_json:
         report = {"target": target, **compiled.metadata, "stage": emit}
         report["passes"] = [name for name, _ in compiled.passes]
+        report["remarks"] = compiled.remarks
         report |= {"text": stage.decode()} if output is None else {"output": str(output)}
         print(json.dumps(report, indent=2))
     elif output is None:

@@ -105,11 +105,12 @@ def test_constexprs_differ_by_type_and_value(probe):
 
 def test_only_what_shapes_the_code_builds_again(probe):
     probe.launcher[1](3, 0.5)
-    probe.launcher.launch((2, 1), b=2.5, a=7, num_stages=3, num_warps=4)
+    probe.launcher.launch((2, 1), b=2.5, a=7, num_stages=None, num_warps=4)
     assert len(probe.built) == 1
     probe.launcher[1](16, 0.5)
     probe.launcher[1](16, 0.5, num_warps=8)
-    assert len(probe.built) == 3
+    probe.launcher[1](16, 0.5, num_stages=3)
+    assert len(probe.built) == 4
 
 
 def test_a_changed_global_or_cell_builds_again(probe):
