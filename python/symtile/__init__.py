@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from symtile.arithmetic import cdiv, next_power_of_2
 from symtile.errors import CheckError, CompileError, Error, PeerError, UsageError
-from symtile.kernel import Kernel, jit, pointer
+from symtile.kernel import Kernel, constexpr_function, jit, pointer
 from symtile.resources import device_library, mlir_plugin
+from symtile.tools.tensor_descriptor import TensorDescriptor, set_allocator
 from symtile.tuning import Config, autotune, heuristics
 
 if TYPE_CHECKING:
@@ -28,10 +29,12 @@ __all__ = [
     "Error",
     "Kernel",
     "PeerError",
+    "TensorDescriptor",
     "UsageError",
     "World",
     "autotune",
     "cdiv",
+    "constexpr_function",
     "device_library",
     "empty",
     "heuristics",
@@ -42,6 +45,7 @@ __all__ = [
     "moe",
     "next_power_of_2",
     "pointer",
+    "set_allocator",
     "spawn",
     "synchronize",
     "to_device",
@@ -66,7 +70,8 @@ class _Package(ModuleType):
         if name == "__version__":
             return importlib.import_module("symtile.resources").version()
         if name not in _HOMES:
-            raise AttributeError(f"module 'symtile' has no attribute '{name}'")
+            missing = importlib.import_module("symtile.language.missing")
+            raise AttributeError(missing.explain_missing_from_package(name))
         value = getattr(importlib.import_module(f"symtile.{_HOMES[name]}"), name)
         setattr(self, name, value)
         return value

@@ -1,9 +1,9 @@
 """Sizes of grids and tiles."""
 
 
-def cdiv(x: int, div: int) -> int:
-    """`x / div`, rounded up."""
-    return -(-x // div)
+def cdiv(x: int, y: int) -> int:
+    """`x / y`, rounded up."""
+    return -(-x // y)
 
 
 def next_power_of_2(n: int) -> int:

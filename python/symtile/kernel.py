@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
 from symtile.errors import CompileError, UsageError
-from symtile.frontend.source import Function
+from symtile.frontend.source import ConstexprFunction, Function
 from symtile.specialization import (
     Argument,
     CodeObject,
@@ -50,15 +50,25 @@ class Kernel(Function):
     # Without this, Python would iterate through `__getitem__` for ever.
     __iter__ = None
 
-    def __init__(self, fn: FunctionType, do_not_specialize: Iterable[str | int] = ()) -> None:
+    def __init__(
+        self,
+        fn: FunctionType,
+        do_not_specialize: Iterable[str | int] = (),
+        do_not_specialize_on_alignment: Iterable[str | int] = (),
+    ) -> None:
         super().__init__(fn)
         functools.update_wrapper(self, fn, updated=())
-        names = list(self.signature.parameters)
-        self._general = set()
-        for each in do_not_specialize:
-            if each not in names and each not in range(len(names)):
-                raise UsageError(f"do_not_specialize: '{fn.__name__}' has no parameter {each!r}")
-            self._general.add(names[each] if isinstance(each, int) else each)
+        self.arg_names = list(self.signature.parameters)
+        self._general = self._names_of(do_not_specialize)
+        self._unaligned = self._general | self._names_of(do_not_specialize_on_alignment)
+
+    def _names_of(self, parameters: Iterable[str | int]) -> set[str]:
+        names = set()
+        for each in parameters:
+            if each not in self.arg_names and each not in range(len(self.arg_names)):
+                raise UsageError(f"do_not_specialize: '{self.__name__}' has no parameter {each!r}")
+            names.add(self.arg_names[each] if isinstance(each, int) else each)
+        return names
 
     def __repr__(self) -> str:
         return f"<symtile kernel {self.__qualname__}>"
@@ -103,19 +113,21 @@ class Kernel(Function):
         return dataclasses.replace(specialization, arguments=arguments)
 
     def _generalized(self, name: str, argument: Argument) -> Argument:
-        if name.partition("[")[0] in self._general:
-            if isinstance(argument, ScalarArgument):
-                return ScalarArgument(argument.dtype)
-            if isinstance(argument, PointerArgument):
-                return dataclasses.replace(argument, aligned=False)
+        parameter = name.partition("[")[0]
+        if parameter in self._general and isinstance(argument, ScalarArgument):
+            return ScalarArgument(argument.dtype)
+        if parameter in self._unaligned and isinstance(argument, ScalarArgument | PointerArgument):
+            return dataclasses.replace(argument, aligned=False)
         return argument
 
     def _build(self, specialization: Specialization) -> CodeObject:
         from symtile.compilation import compile_code
         from symtile.frontend.module import emit_module
+        from symtile.language.target_info import compiling_for
 
         specialization = self._with(specialization, self._generalized)
-        module = emit_module(self, specialization, self._launcher.watch)
+        with compiling_for(specialization.target):
+            module = emit_module(self, specialization, self._launcher.watch)
         return compile_code(module.text, module.sources, specialization.target)
 
     def prepare(self, *args: Any, **kwargs: Any) -> int:
@@ -141,6 +153,7 @@ class Kernel(Function):
         from symtile.compilation import compile_stages
         from symtile.frontend.module import emit_module
         from symtile.language.access import NotSymmetricError
+        from symtile.language.target_info import compiling_for
 
         symmetric: set[str] = set()
 
@@ -151,7 +164,8 @@ class Kernel(Function):
 
         while True:
             try:
-                module = emit_module(self, self._with(specialization, assumed))
+                with compiling_for(specialization.target):
+                    module = emit_module(self, self._with(specialization, assumed))
             except CompileError as error:
                 cause = error.__context__
                 if not isinstance(cause, NotSymmetricError) or cause.origins <= symmetric:
@@ -166,22 +180,37 @@ def jit(fn: Callable[..., Any], /) -> Kernel: ...
 
 
 @overload
-def jit(
-    *, do_not_specialize: Iterable[str | int] = ()
-) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 
 
 def jit(
-    fn: Callable[..., Any] | None = None, /, *, do_not_specialize: Iterable[str | int] = ()
+    fn: Callable[..., Any] | None = None,
+    *,
+    do_not_specialize: Iterable[str | int] | None = None,
+    do_not_specialize_on_alignment: Iterable[str | int] | None = None,
+    version: object = None,
+    repr: object = None,
+    launch_metadata: object = None,
+    debug: bool | None = None,
+    noinline: bool | None = None,
+    **unknown: Any,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Makes a function a kernel, which is compiled when it is first launched.
 
-    The code for a parameter in `do_not_specialize` assumes nothing about its value.
+    The code for a parameter in `do_not_specialize` assumes nothing about its value, and for one in
+    `do_not_specialize_on_alignment`, nothing about its low bits. The other options are ignored.
     """
+    if unknown:
+        raise UsageError(f"symtile.jit has no option {min(unknown)!r}")
 
     def decorate(function: Callable[..., Any]) -> Kernel:
         if not isinstance(function, FunctionType):
             raise UsageError(f"symtile.jit decorates a function, not {type(function).__name__}")
-        return Kernel(function, do_not_specialize)
+        return Kernel(function, do_not_specialize or (), do_not_specialize_on_alignment or ())
 
     return decorate if fn is None else decorate(fn)
+
+
+def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+    """Lets kernels call a Python function of constants. It must depend only on its arguments."""
+    return ConstexprFunction(fn)

@@ -10,8 +10,11 @@ from typing import Any
 
 from symtile.errors import CompileError, UsageError
 from symtile.kernel import Kernel
+from symtile.options import OPTIONS, check_option
+from symtile.tools.tensor_descriptor import TensorDescriptor
 
 Arguments = dict[str, Any]
+Hook = Callable[..., object]
 
 _MAX_TRIALS = 100
 
@@ -26,6 +29,10 @@ class Config:
     num_ctas: int = 1
     maxnreg: int | None = None
     pre_hook: Callable[[Arguments], object] | None = None
+    ir_override: str | None = None
+
+    def __post_init__(self) -> None:
+        check_option("Config", "ir_override", self.ir_override)
 
     def all_kwargs(self) -> Arguments:
         return {"num_warps": self.num_warps, "num_stages": self.num_stages, **self.kwargs}
@@ -43,6 +50,7 @@ class Wrapper:
         self.fn = fn
         self.kernel: Kernel = fn if isinstance(fn, Kernel) else fn.kernel
         self.__name__, self.__doc__ = self.kernel.__name__, self.kernel.__doc__
+        self.arg_names = self.kernel.arg_names
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
@@ -74,7 +82,7 @@ class Heuristics(Wrapper):
 
     def __init__(self, fn: Kernel | Wrapper, values: Mapping[str, Callable[[Arguments], Any]]):
         super().__init__(fn)
-        self._check_names(values.keys() - {"num_warps", "num_stages"}, "heuristics")
+        self._check_names(values.keys() - OPTIONS, "heuristics")
         self.values = dict(values)
 
     def _completed(self, args: Sequence[Any], kwargs: Arguments) -> Arguments:
@@ -89,6 +97,10 @@ class Heuristics(Wrapper):
         return self.fn.communicates(*args, **self._completed(args, kwargs))
 
 
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or isinstance(value, TensorDescriptor)
+
+
 def _resetter(name: str, array: Any, zero: bool) -> Callable[[], None]:
     """A function that gives the array zeros, or the contents that it has now."""
     import numpy as np
@@ -96,6 +108,8 @@ def _resetter(name: str, array: Any, zero: bool) -> Callable[[], None]:
     from symtile import _runtime
     from symtile.array import describe, empty, measure
 
+    if isinstance(array, TensorDescriptor):
+        array = array.base
     address, shape, dtype, contiguous = describe(array)
     if not contiguous:
         raise UsageError(f"autotune cannot reset '{name}', which is not contiguous")
@@ -119,48 +133,48 @@ class Autotuner(Wrapper):
         prune: Callable[..., Sequence[Config]] | None,
         reset_to_zero: Sequence[str],
         restore_value: Sequence[str],
+        hooks: tuple[Hook | None, Hook | None],
         seconds: float,
     ) -> None:
         super().__init__(fn)
-        self._check_names([*key, *reset_to_zero, *restore_value], "autotune")
+        # A key that names no parameter is allowed, as in Triton.
+        self._check_names([*reset_to_zero, *restore_value], "autotune")
         self.configs = list(configs) or [Config({})]
         for config in self.configs:
-            self._check_names(config.kwargs.keys() - {"num_warps", "num_stages"}, "Config")
+            self._check_names(config.kwargs.keys() - OPTIONS, "Config")
         self.cache: dict[tuple[Any, ...], Config] = {}
         self.best_config: Config | None = None
         self._key, self._prune, self._seconds = key, prune, seconds
+        self._before_trial, self._after_trial = hooks
         self._zeroed = dict.fromkeys(restore_value, False) | dict.fromkeys(reset_to_zero, True)
         # Ranks that are threads would disturb each other's trials.
         self._lock = threading.Lock()
 
     def communicates(self, *args: Any, **kwargs: Any) -> bool:
-        return self.fn.communicates(*args, **kwargs | self.configs[0].all_kwargs())
+        return self.fn.communicates(*args, **self._configured(self.configs[0], args, kwargs))
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         from symtile._runtime import current_target
 
         named = self._named(args, kwargs)
         dtypes = {name: str(each.dtype) for name, each in named.items() if hasattr(each, "dtype")}
-        values = [
-            named.get(name) for name in self._key if not hasattr(named.get(name), "__dlpack__")
-        ]
+        values = [named.get(name) for name in self._key if not _is_array(named.get(name))]
         key = (current_target(), *values, *dtypes.items())
         if key not in self.cache:
             with self._lock:
                 if key not in self.cache:
                     self.cache[key] = self._choose(grid, args, kwargs)
         self.best_config = config = self.cache[key]
-        self._prepared(config, grid, args, kwargs)()
+        self.fn[grid](*args, **self._configured(config, args, kwargs))
 
-    def _prepared(
-        self, config: Config, grid: Any, args: Sequence[Any], kwargs: Arguments
-    ) -> Callable[[], None]:
+    def _configured(self, config: Config, args: Sequence[Any], kwargs: Arguments) -> Arguments:
+        """Runs the config's hook, which may change what is compiled, and gives the keywords."""
         options = config.all_kwargs()
         if clashes := options.keys() & kwargs.keys():
             raise UsageError(f"autotune chooses {min(clashes)}, so a launch cannot pass it")
         if config.pre_hook is not None:
             config.pre_hook(self._named(args, kwargs | options))
-        return functools.partial(self.fn[grid], *args, **kwargs, **options)
+        return kwargs | options
 
     def _candidates(self, args: Sequence[Any], kwargs: Arguments) -> list[Config]:
         """The configs that are not pruned and that compile."""
@@ -170,7 +184,7 @@ class Autotuner(Wrapper):
         usable, failures = [], []
         for config in configs:
             try:
-                communicates = self.fn.communicates(*args, **kwargs | config.all_kwargs())
+                communicates = self.fn.communicates(*args, **self._configured(config, args, kwargs))
             except CompileError as error:
                 failures.append(error)
                 continue
@@ -204,10 +218,14 @@ class Autotuner(Wrapper):
 
         def trial(config: Config) -> float:
             reset()
-            launch = self._prepared(config, grid, args, kwargs)
+            options = self._configured(config, args, kwargs)
+            if self._before_trial is not None:
+                self._before_trial(named | options)
             timer.start()
-            launch()
+            self.fn[grid](*args, **options)
             timer.stop()
+            if self._after_trial is not None:
+                self._after_trial(named | options, exception=None)
             return timer.seconds()
 
         def duration(config: Config) -> float:
@@ -220,6 +238,8 @@ class Autotuner(Wrapper):
 
         best = min(candidates, key=duration)
         reset()
+        if self._before_trial is not None:
+            self._before_trial(named | best.all_kwargs(), reset_only=True)
         synchronize()
         return best
 
@@ -237,9 +257,13 @@ def autotune(
     prune_configs_by: Mapping[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
     restore_value: Sequence[str] | None = None,
-    *,
+    pre_hook: Hook | None = None,
+    post_hook: Hook | None = None,
     warmup: float | None = None,
     rep: float | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: object = None,
+    cache_results: bool = False,
 ) -> Callable[[Kernel | Wrapper], Autotuner]:
     """Times each config for about `rep` ms when the `key` arguments are new, and keeps the best.
 
@@ -249,5 +273,12 @@ def autotune(
     prune = (prune_configs_by or {}).get("early_config_prune")
     seconds = (25 if rep is None else rep) / 1000
     return lambda fn: Autotuner(
-        fn, configs, key, prune, reset_to_zero or (), restore_value or (), seconds
+        fn,
+        configs,
+        key,
+        prune,
+        reset_to_zero or (),
+        restore_value or (),
+        (pre_hook, post_hook),
+        seconds,
     )

@@ -2,6 +2,8 @@
 
 #include "python/bindings/runtime/Arguments.h"
 
+#include <pybind11/gil_safe_call_once.h>
+
 #include <bit>
 
 namespace py = pybind11;
@@ -191,6 +193,25 @@ py::object Arguments::addTuple(py::handle tuple) {
   return specializationClass("TupleArgument")(py::tuple(members));
 }
 
+py::object Arguments::addOther(py::handle value) {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<py::object> stored;
+  py::object &takenApart =
+      stored
+          .call_once_and_store_result([] {
+            return py::object(
+                py::module_::import("symtile.arguments").attr("taken_apart"));
+          })
+          .get_stored();
+  py::object parts = takenApart(value);
+  if (parts.is_none())
+    throw Error(ErrorKind::Usage, "a value of type ", typeName(value),
+                " cannot be passed at run time; pass an array, a number, a "
+                "tuple or None, or annotate the parameter as a constexpr");
+  return PyTuple_Check(parts.ptr())
+             ? addTuple(parts)
+             : add(parts.attr("value"), /*isConstexpr=*/true);
+}
+
 py::object Arguments::add(py::handle value, bool isConstexpr) {
   PyObject *object = value.ptr();
   if (examples && py::isinstance(value, specializationClass("Argument")))
@@ -205,7 +226,9 @@ py::object Arguments::add(py::handle value, bool isConstexpr) {
   if (PyLong_Check(object))
     return addInteger(value);
   if (PyTuple_Check(object))
-    return addTuple(value);
+    return PyTuple_CheckExact(object) || !py::hasattr(value, "_fields")
+               ? addTuple(value)
+               : addOther(value);
   // Before floats, since numpy.float64 is one.
   if (const Dtype *dtype = numpyScalarDtype(value)) {
     uint64_t bits = 0;
@@ -218,9 +241,7 @@ py::object Arguments::add(py::handle value, bool isConstexpr) {
                                   PyFloat_AS_DOUBLE(object))));
   if (ArrayView view; viewArray(value, stream, view))
     return addArray(view);
-  throw Error(ErrorKind::Usage, "a value of type ", typeName(value),
-              " cannot be passed at run time; pass an array, a number, a tuple "
-              "or None, or annotate the parameter as a constexpr");
+  return addOther(value);
 }
 
 } // namespace symtile::python

@@ -54,6 +54,8 @@ private:
   pybind11::object addScalar(const Dtype &dtype, uint64_t bits);
   pybind11::object addArray(ArrayView &view);
   pybind11::object addTuple(pybind11::handle tuple);
+  /// Descriptors, named tuples and constants, which Python takes apart.
+  pybind11::object addOther(pybind11::handle value);
   void checkLocation(const ArrayView &view) const;
 
   const Context *context;

@@ -181,6 +181,7 @@ public:
 
   int traverse(visitproc visit, void *arg) const {
     Py_VISIT(build.ptr());
+    Py_VISIT(checkOption.ptr());
     for (const Parameter &parameter : parameters)
       Py_VISIT(parameter.defaultValue.ptr());
     for (const Watch &watch : watches) {
@@ -242,7 +243,10 @@ private:
       if (std::exchange(binding.values[index], value))
         refuse(" got two values for the argument ", show(keyword));
     } else if (!is("num_warps") && !is("num_stages")) {
-      refuse(" has no argument ", show(keyword));
+      if (!checkOption)
+        checkOption =
+            py::module_::import("symtile.options").attr("check_option");
+      checkOption(name, py::handle(keyword), py::handle(value));
     }
   }
 
@@ -369,6 +373,8 @@ private:
   std::string name;
   std::vector<Parameter> parameters;
   py::object build;
+  /// Imported by the first launch with one of Triton's other options.
+  mutable py::object checkOption;
   std::recursive_mutex building;
   ConstantNumbers constants;
   std::unordered_map<std::string, std::shared_ptr<Variant>> variants;

@@ -11,9 +11,10 @@ from typing import Any
 
 import symtile.language as sl
 from symtile import arithmetic
+from symtile.frontend.source import ConstexprFunction
 from symtile.language import dtypes
 from symtile.language.builder import KernelError
-from symtile.language.constants import Typed, constexpr, typed, untyped
+from symtile.language.constants import Typed, constexpr, typed, untyped, unwrap
 from symtile.language.tiles import Value, describe, tensor
 
 MAX_UNROLL = 1 << 14
@@ -148,10 +149,22 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _run_on_host(function: ConstexprFunction, /, *args: Value, **kwargs: Value) -> Value:
+    named = {name: untyped(value) for name, value in kwargs.items()}
+    try:
+        return unwrap(function(*map(untyped, args), **named))
+    except KernelError:
+        raise
+    except Exception as error:
+        raise KernelError(f"{function.fn.__name__} raised {error!r}") from error
+
+
 def implementation(function: Value) -> Callable[..., Any]:
     """What a call of something other than a @jit function runs while compiling."""
     if isinstance(function, tensor) or not callable(function):
         raise KernelError(f"{describe(function)} cannot be called")
+    if isinstance(function, ConstexprFunction):
+        return functools.partial(_run_on_host, function)
     if function.__hash__ is not None and function in _BUILTINS:
         return _BUILTINS[function]
     owner = getattr(function, "__self__", None)
@@ -167,6 +180,6 @@ def implementation(function: Value) -> Callable[..., Any]:
     if getattr(builtins, name, None) is function:
         raise KernelError(f"Python's {name}() is not available in a kernel")
     raise KernelError(
-        f"'{name}' is a plain Python function; a kernel can call only @symtile.jit functions "
-        "and symtile.language"
+        f"'{name}' is a plain Python function; a kernel can call only @symtile.jit functions, "
+        "@symtile.constexpr_function functions and symtile.language"
     )

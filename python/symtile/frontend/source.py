@@ -3,8 +3,10 @@
 import ast
 import inspect
 import threading
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
 from types import FunctionType
+from typing import Any
 
 from symtile.errors import CompileError
 
@@ -49,6 +51,17 @@ class Function:
                 "a @symtile.jit function is written with def, in a file or a notebook"
             )
         return nodes[0]
+
+
+class ConstexprFunction:
+    """Plain Python that a kernel may call on constants, while it is compiled."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+        update_wrapper(self, fn, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
 
 
 def names_constexpr(annotation: object) -> bool:

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 
 import symtile.language as sl
+from symtile.arguments import put_together
 from symtile.frontend.branches import condition_of, emit_if
 from symtile.frontend.context import Context
 from symtile.frontend.expressions import Expressions
@@ -57,6 +58,8 @@ class Body(Expressions):
         """Emits the function's body and gives what it returns."""
         syntax = self.function.syntax
         self.context.sources[self.function.file] = self.function.lines
+        if self._caller is None:
+            self.variables = {name: put_together(value) for name, value in self.variables.items()}
         end = ast.copy_location(ast.Return(None), syntax)
         self._run([*syntax.body, end])
         return self.variables[_RESULT]

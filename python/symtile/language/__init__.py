@@ -1,8 +1,9 @@
 """The language of kernels: that of triton.language, and communication between ranks."""
 
+from builtins import tuple
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from symtile.language import extra, math, missing
+from symtile.language import extra, math, missing, target_info
 from symtile.language.atomics import (
     atomic_add,
     atomic_and,
@@ -27,6 +28,7 @@ from symtile.language.communication import (
     signal,
     wait,
 )
+from symtile.language.counting import histogram
 from symtile.language.descriptors import (
     load_tensor_descriptor,
     make_tensor_descriptor,
@@ -56,7 +58,14 @@ from symtile.language.dtypes import (
     uint64,
 )
 from symtile.language.grid import num_programs, program_id, rank, world_size
-from symtile.language.hints import assume, max_constancy, max_contiguous, multiple_of
+from symtile.language.hints import (
+    assume,
+    condition,
+    const,
+    max_constancy,
+    max_contiguous,
+    multiple_of,
+)
 from symtile.language.math import (
     abs,
     ceil,
@@ -138,6 +147,7 @@ from symtile.language.shapes import (
     view,
 )
 from symtile.language.sorting import bitonic_merge, sort, topk
+from symtile.language.tiles import MAX_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from symtile.language.tiles import tensor
 
 if TYPE_CHECKING:
@@ -153,6 +163,7 @@ else:
 
 
 __all__ = [
+    "TRITON_MAX_TENSOR_NUMEL",
     "PropagateNan",
     "abs",
     "add",
@@ -182,6 +193,8 @@ __all__ = [
     "ceil",
     "clamp",
     "combine",
+    "condition",
+    "const",
     "constexpr",
     "cos",
     "cumprod",
@@ -213,6 +226,7 @@ __all__ = [
     "gather",
     "get",
     "get_bytes",
+    "histogram",
     "int1",
     "int8",
     "int16",
@@ -278,10 +292,12 @@ __all__ = [
     "swizzle2d",
     "take",
     "tanh",
+    "target_info",
     "tensor",
     "tensor_descriptor",
     "topk",
     "trans",
+    "tuple",
     "uint8",
     "uint16",
     "uint32",

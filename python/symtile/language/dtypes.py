@@ -62,6 +62,16 @@ class dtype:
     def is_block(self) -> bool:
         return False
 
+    def is_fp8e4b15(self) -> bool:
+        return False
+
+    @property
+    def exponent_bias(self) -> int:
+        if not self.is_floating():
+            raise KernelError(f"{self} has no exponent")
+        exponent_bits = self.primitive_bitwidth - 1 - self.fp_mantissa_width
+        return (1 << (exponent_bits - 1)) - (not self.ir_type.endswith("FNUZ"))
+
     def get_int_min_value(self) -> int:
         return -(1 << (self.int_bitwidth - 1)) if self.is_int_signed() else 0
 

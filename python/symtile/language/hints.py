@@ -48,3 +48,12 @@ def max_constancy(input: Value, values: Value) -> Value:
 
 def assume(cond: Value) -> None:
     """Does nothing."""
+
+
+def condition(arg1: Value, disable_licm: bool = False) -> Value:
+    """The condition of a `while`, with a hint that is ignored."""
+    return arg1
+
+
+class const:
+    """As an annotation, says that a pointer is only read. It is not checked."""

@@ -107,7 +107,9 @@ def require(cond: Value, message: Value, *values: Value) -> None:
     report.emit("symtile.assert", [truth(cond)], ", recoverable")
 
 
-def static_print(*values: Value, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+def static_print(
+    *values: Value, sep: str = " ", end: str = "\n", file: None = None, flush: bool = False
+) -> None:
     """Prints constants, and the types of run-time values, while compiling."""
     current().static_output.append(sep.join(map(str, values)) + end)
 

@@ -58,3 +58,28 @@ def test_counting_bits(run, rng, bits):
     run(apply_all, (x,), out, NAMES=("popc", "clz", "ffs"), grid=4)
     expected = [(w.bit_count(), bits - w.bit_length(), (w & -w).bit_length()) for w in words]
     assert_array_equal(out.T, expected)
+
+
+def test_conversions(run):
+    x = np.array([0.5, 1.5, -2.5, -0.75, 3, 1e9, -7.25, 2.5], "float32")
+    expected = {
+        "float2int_rn": np.rint(x),
+        "float2int_rz": np.trunc(x),
+        "float2int_rd": np.floor(x),
+        "float2int_ru": np.ceil(x),
+        "llround": np.trunc(x + np.copysign(0.5, x)),
+        "float_as_int": x.view("int32"),
+        "float_as_uint": x.view("uint32"),
+    }
+    out, back = np.zeros((len(expected), 8), "int64"), np.zeros(8, "float32")
+    run(apply_all, (x,), out, NAMES=tuple(expected), grid=2)
+    assert_array_equal(out, list(expected.values()))
+    run(apply_all, (x.view("int32"),), back, NAMES=("int_as_float",), grid=2)
+    assert_array_equal(back, x)
+
+
+def test_every_listed_name_can_be_imported_under_each_vendor():
+    from symtile.language.extra.cuda.libdevice import rsqrt
+
+    assert rsqrt is sl.extra.hip.libdevice.rsqrt is sl.rsqrt
+    assert all(hasattr(libdevice, name) for name in libdevice.__all__)

@@ -72,6 +72,18 @@ def test_pruned_and_uncompilable_configs_are_skipped(target):
         launch(tuned(configs[:1]), 100)
 
 
+def test_hooks_surround_the_trials(target, monkeypatch):
+    monkeypatch.setattr("symtile.launch.Timer.seconds", lambda self: 1.0)
+    seen = []
+    kernel = tuned(
+        [st.Config({"BLOCK": block, "waves_per_eu": 2}, num_ctas=1) for block in (32, 64)],
+        pre_hook=lambda args, reset_only=False: seen.append(reset_only or args["BLOCK"]),
+        post_hook=lambda args, exception: seen.append(exception),
+    )
+    launch(kernel, 100)
+    assert seen == [32, None, 32, None, 64, None, 64, None, True]
+
+
 def test_a_kernel_that_communicates_is_refused(target):
     @st.autotune([st.Config({}, num_warps=1), st.Config({}, num_warps=2)], key=[])
     @st.jit

@@ -145,7 +145,7 @@ def test_a_launcher_in_a_cycle_is_collected():
         (1, (1,), {"d": 1}, "no argument 'd'"),
         (1, (1,), {"num_warps": 3}, "num_warps"),
         (1, (1,), {"C": [1]}, "argument 'C'.*hashable"),
-        (1, ("text",), {}, "argument 'a'.*str"),
+        (1, (b"text",), {}, "argument 'a'.*bytes"),
         (1, (1, (2, [3])), {}, "argument 'b'.*list"),
         (1, (2**64,), {}, "argument 'a'.*64 bits"),
         (1, ((0,) * 600,), {}, "at most 511"),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from symtile.language import dtypes
+from symtile.language import math as own
 from symtile.language.builder import KernelError
 from symtile.language.casts import convert, filled, reinterpret
 from symtile.language.math import (
@@ -36,6 +37,9 @@ __all__ = [
     *("pow", "exp10", "expm1", "log10", "log1p", "hypot", "sinh", "cosh"),
     *("tan", "asin", "acos", "atan", "atan2", "popc", "clz", "ffs"),
     *("fast_expf", "fast_logf", "fast_sinf", "fast_cosf", "fast_powf", "fast_dividef"),
+    *("fast_exp10f", "fast_log2f", "fast_log10f", "fast_tanf", "fast_tanhf"),
+    *("llround", "float2int_rn", "float2int_rz", "float2int_rd", "float2int_ru"),
+    *("float_as_int", "float_as_uint", "int_as_float", "uint_as_float"),
 ]
 
 
@@ -113,6 +117,45 @@ def rint(x: tensor) -> tensor:
 @_of_floats
 def llrint(x: tensor) -> tensor:
     return convert(rint(x), dtypes.int64)
+
+
+@_of_floats
+def llround(x: tensor) -> tensor:
+    return convert(round(x), dtypes.int64)
+
+
+@_of_floats
+def float2int_rn(x: tensor) -> tensor:
+    return convert(rint(x), dtypes.int32)
+
+
+@_of_floats
+def float2int_rz(x: tensor) -> tensor:
+    return convert(x, dtypes.int32)
+
+
+@_of_floats
+def float2int_rd(x: tensor) -> tensor:
+    return convert(floor(x), dtypes.int32)
+
+
+@_of_floats
+def float2int_ru(x: tensor) -> tensor:
+    return convert(ceil(x), dtypes.int32)
+
+
+@_of_floats
+def float_as_int(x: tensor) -> tensor:
+    return reinterpret(x, dtypes.int32)
+
+
+@_of_floats
+def float_as_uint(x: tensor) -> tensor:
+    return reinterpret(x, dtypes.uint32)
+
+
+def int_as_float(x: Value) -> tensor:
+    return reinterpret(integral(x, "the operand of int_as_float"), dtypes.float32)
 
 
 @_of_floats
@@ -247,7 +290,9 @@ def ffs(x: Value) -> tensor:
     return where(word == 0, 0, popc(word ^ (word - 1)))
 
 
-isfinited, nearbyint = finitef, rint
+erf, fma, rsqrt, sqrt_rn = own.erf, own.fma, own.rsqrt, own.sqrt_rn
+isfinited, nearbyint, uint_as_float = finitef, rint, int_as_float
+fast_exp10f, fast_log2f, fast_log10f, fast_tanf, fast_tanhf = exp10, log2, log10, tan, tanh
 fast_expf, fast_logf, fast_sinf, fast_cosf = exp, log, sin, cos
 fast_powf, fast_dividef = pow, div_rn
 
