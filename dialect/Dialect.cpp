@@ -32,7 +32,7 @@ struct AlwaysInline : DialectInlinerInterface {
 } // namespace
 
 void SymtileDialect::initialize() {
-  addTypes<PointerType>();
+  addTypes<PointerType, BufferType>();
   addAttributes<LayoutAttr>();
   addOperations<
 #define GET_OP_LIST
@@ -70,7 +70,8 @@ LogicalResult SymtileDialect::verifyOperationAttribute(Operation *op,
     return op->emitError() << name << " must be an i32 from 1 to " << MaxStages;
   }
   if (llvm::is_contained({WideAttr, WrapsAttr, ProxyAttr, CommunicatesAttr,
-                          CheckedAttr, RemoteAttr, LaunchAttr},
+                          CheckedAttr, RemoteAttr, OperandAttr, ScratchAttr,
+                          LaunchAttr},
                          name))
     return success();
   return op->emitError() << "unknown attribute " << name;

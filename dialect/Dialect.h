@@ -42,6 +42,10 @@ inline constexpr llvm::StringLiteral CommunicatesAttr = "symtile.communicates";
 inline constexpr llvm::StringLiteral CheckedAttr = "symtile.checked";
 /// On a load or store: it was a get or put.
 inline constexpr llvm::StringLiteral RemoteAttr = "symtile.remote";
+/// On a load: it feeds a multiply. True if it is transposed on the way.
+inline constexpr llvm::StringLiteral OperandAttr = "symtile.operand";
+/// On an op that uses shared memory for itself: the offset where that starts.
+inline constexpr llvm::StringLiteral ScratchAttr = "symtile.scratch";
 /// On a lowered kernel: what a launch has to know.
 inline constexpr llvm::StringLiteral LaunchAttr = "symtile.launch";
 

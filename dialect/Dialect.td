@@ -63,6 +63,9 @@ def Symtile_Scope : Symtile_Enum<"Scope", "memory scope",
 def Symtile_ProxyKind : Symtile_Enum<"ProxyKind", "proxy command",
                                      ["Put", "Get", "Signal", "Atomic"]>;
 
+def Symtile_MatrixUnit : Symtile_Enum<"MatrixUnit", "kind of matrix instruction",
+    ["Fma", "Mfma", "Wmma11", "Wmma12", "Mma", "Wgmma"]>;
+
 def Symtile_Pointer : TypeDef<Symtile_Dialect, "Pointer"> {
   let mnemonic = "ptr";
   let summary = "pointer to global memory";
@@ -82,6 +85,24 @@ def Symtile_Pointer : TypeDef<Symtile_Dialect, "Pointer"> {
       return getElementType().getIntOrFloatBitWidth() / 8;
     }
   }];
+}
+
+def Symtile_Buffer : TypeDef<Symtile_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "matrix in shared memory";
+  let description = [{
+    Only passes create it. `places` gives, for each bit of an element's row-major
+    index, its share of the byte offset; the shares are combined by XOR. `padding`
+    bytes follow each 1,024, and neighbours along `inner` are adjacent.
+  }];
+  let parameters = (ins "unsigned":$rows, "unsigned":$columns,
+      "::mlir::Type":$elementType, "unsigned":$inner,
+      ArrayRefParameter<"uint32_t">:$places, "unsigned":$padding);
+  let assemblyFormat = [{
+    `<` $rows `,` $columns `,` $elementType `,` `inner` $inner `,` `places`
+    ` ` `[` $places `]` `,` `padding` $padding `>`
+  }];
+  let genVerifyDecl = 1;
 }
 
 def Symtile_Layout : AttrDef<Symtile_Dialect, "Layout"> {

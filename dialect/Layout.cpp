@@ -71,31 +71,36 @@ Layout Layout::blocked(ArrayRef<int64_t> shape, unsigned axis, unsigned vector,
   llvm::append_range(bits,
                      bitsOf((ShapedType::getNumElements(shape) - 1) & ~along));
 
-  Layout layout = scalar(block);
-  auto *next = bits.begin();
-  for (; vector > 1 && next != bits.end(); vector /= 2)
-    layout.registers.push_back(*next++);
-  for (uint32_t &basis : layout.lanes)
-    if (next != bits.end())
-      basis = *next++;
+  auto *next =
+      bits.begin() +
+      std::min<size_t>(bits.size(), llvm::Log2_32(vector * block.waveSize));
   // Further registers stay in a thread's row, where they share an address.
-  if (bits.end() - next > std::ssize(layout.warps))
+  if (bits.end() - next > llvm::Log2_32(block.warps))
     std::rotate(next,
                 std::find_if(next, bits.end(),
                              [&](uint32_t bit) { return !(bit & along); }),
                 bits.end());
-  for (uint32_t &basis : layout.warps)
-    if (next != bits.end())
-      basis = *next++;
-  layout.registers.append(next, bits.end());
+  return inOrder(bits, vector, block);
+}
+
+Layout Layout::inOrder(ArrayRef<uint32_t> order, unsigned vector,
+                       BlockShape block) {
+  Layout layout = scalar(block);
+  for (; vector > 1 && !order.empty(); vector /= 2)
+    layout.registers.push_back(order.consume_front());
+  for (uint32_t &basis : llvm::concat<uint32_t>(layout.lanes, layout.warps))
+    if (!order.empty())
+      basis = order.consume_front();
+  llvm::append_range(layout.registers, order);
   return layout;
 }
 
 Layout Layout::of(Type type, BlockShape block) {
   auto tile = dyn_cast<RankedTensorType>(type);
-  if (!tile)
-    return scalar(block);
-  auto attr = cast<LayoutAttr>(tile.getEncoding());
+  return tile ? of(cast<LayoutAttr>(tile.getEncoding())) : scalar(block);
+}
+
+Layout Layout::of(LayoutAttr attr) {
   return {Bases(attr.getRegisters()), Bases(attr.getLanes()),
           Bases(attr.getWarps())};
 }

@@ -45,6 +45,11 @@ struct Layout {
   /// the next lanes.
   static Layout blocked(llvm::ArrayRef<int64_t> shape, unsigned axis,
                         unsigned vector, BlockShape block);
+  /// Hands out the index bits in `order`: to `vector` registers, the lanes, the
+  /// warps and further registers.
+  static Layout inOrder(llvm::ArrayRef<uint32_t> order, unsigned vector,
+                        BlockShape block);
+  static Layout of(LayoutAttr attr);
   /// The layout of a scalar, or of a tile that has been given one.
   static Layout of(mlir::Type type, BlockShape block);
 

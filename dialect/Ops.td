@@ -48,6 +48,7 @@ class Symtile_AccessOp<string mnemonic, string operands,
 include "dialect/TileOps.td"
 include "dialect/MemoryOps.td"
 include "dialect/CommunicationOps.td"
+include "dialect/MatrixOps.td"
 include "dialect/LoweredOps.td"
 
 #endif // SYMTILE_OPS_TD

@@ -5,14 +5,16 @@
 using namespace mlir;
 using namespace symtile;
 
-/// A masked load reads zeros from elsewhere. A branch round it would make each
-/// load wait for the one before.
+Value Hooks::addressOrZeros(Emitter &e, const Transfer &transfer) {
+  if (!transfer.mask)
+    return transfer.address;
+  return e.select(transfer.mask, transfer.address,
+                  e.bytes(std::string(16, '\0')));
+}
+
 Value Hooks::load(Emitter &e, const Transfer &transfer) const {
-  Value address = transfer.address;
-  if (transfer.mask)
-    address = e.select(transfer.mask, address, e.bytes(std::string(16, '\0')));
-  return LLVM::LoadOp::create(e, transfer.type, address, transfer.bytes,
-                              transfer.isVolatile);
+  return LLVM::LoadOp::create(e, transfer.type, addressOrZeros(e, transfer),
+                              transfer.bytes, transfer.isVolatile);
 }
 
 void Hooks::store(Emitter &e, const Transfer &transfer, Value value) const {

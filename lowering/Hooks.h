@@ -26,6 +26,9 @@ struct Transfer {
   bool isVolatile;
   /// A peer may have written the memory since the kernel began.
   bool mayBeSymmetric;
+  /// If set, a kernel argument within 2 GiB of the address. The sum of the two
+  /// i32s is the distance in bytes, and the first is the same in all lanes.
+  mlir::Value root, fromRoot, fromBase;
 };
 
 class Hooks {
@@ -45,6 +48,8 @@ public:
     return value;
   }
 
+  /// A branch round a masked load would make it wait for the one before.
+  static mlir::Value addressOrZeros(Emitter &e, const Transfer &transfer);
   /// Zero where masked off.
   virtual mlir::Value load(Emitter &e, const Transfer &transfer) const;
   virtual void store(Emitter &e, const Transfer &transfer,

@@ -5,6 +5,7 @@
 
 #include "lowering/Target.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace symtile {

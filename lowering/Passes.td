@@ -2,6 +2,18 @@
 
 include "mlir/Pass/PassBase.td"
 
+def StageOperands : Pass<"symtile-stage-operands", "::mlir::func::FuncOp"> {
+  let summary = "Choose each dot's instructions, and put its operands in shared memory";
+  let description = [{
+    Operands are upcast where the target has no instruction for their type. A left
+    operand that comes from another dot stays in registers, and one that a loop
+    does not change is staged before the loop.
+  }];
+  let options = [Option<"targetName", "target", "std::string", "\"cpu\"",
+                        "For example gfx942, sm_90, cpu or cpu:gfx942">];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def Distribute : Pass<"symtile-distribute", "::mlir::ModuleOp"> {
   let summary = "Rewrite each kernel as the program of one thread";
   let description = [{

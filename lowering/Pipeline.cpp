@@ -2,6 +2,7 @@
 
 #include "lowering/Passes.h"
 #include "passes/Passes.h"
+#include "runtime/device/MatrixAbi.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -12,6 +13,21 @@
 
 using namespace mlir;
 using namespace symtile;
+
+static PipelineLoopsOptions pipeliningOf(const Target &target) {
+  PipelineLoopsOptions options;
+  options.sharedLimit = target.sharedLimit;
+  if (target.cores == Cores::None) {
+    options.defaultStages = 0;
+  } else if (target.cores == Cores::Cdna4) {
+    options.asyncCopies = options.paddedOnly = true;
+  } else if (target.cores == Cores::Hopper) {
+    options.defaultStages = 3;
+    options.asyncCopies = true;
+    options.arrivals = abi::MaxArrivals;
+  }
+  return options;
+}
 
 void symtile::buildPipeline(OpPassManager &module, const Target &target) {
   // No folding yet: it would drop a loop that only polls, and wrap offsets that
@@ -29,7 +45,10 @@ void symtile::buildPipeline(OpPassManager &module, const Target &target) {
   kernel.addPass(createHoistState());
   kernel.addPass(createLoopInvariantCodeMotionPass());
   kernel.addPass(createCSEPass());
+  kernel.addPass(createStageOperands({target.name}));
+  kernel.addPass(createPipelineLoops(pipeliningOf(target)));
   kernel.addPass(createAssignLayouts({target.waveSize}));
+  kernel.addPass(createAllocateShared({target.waveSize}));
   kernel.addPass(createPlaceBarriers({target.waveSize}));
 
   module.addPass(createDistribute({target.name}));

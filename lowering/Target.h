@@ -12,6 +12,9 @@ namespace symtile {
 
 enum class Family { Amdgpu, Nvptx, Cpu };
 
+/// The generation of a GPU's matrix cores and copy engines.
+enum class Cores { None, Cdna2, Cdna3, Cdna4, Rdna3, Rdna4, Hopper };
+
 struct Target {
   std::string name;
   Family family;
@@ -19,6 +22,7 @@ struct Target {
   unsigned waveSize;
   /// What the compiler may use of a block's shared memory.
   unsigned sharedLimit;
+  Cores cores;
 
   /// A GPU, `cpu`, or `cpu:<gpu>`.
   static llvm::Expected<Target> named(llvm::StringRef name);

@@ -10,9 +10,6 @@ namespace symtile {
 using namespace mlir;
 using namespace symtile;
 
-/// On the CPU a thread holds a few SIMD registers' worth of the largest tile.
-static constexpr int64_t CpuElementsPerThread = 128;
-
 namespace {
 
 /// Rewrites a kernel to follow a plan.
@@ -95,17 +92,6 @@ void Rewriter::run(func::FuncOp kernel) {
       input->set(inLayout(input->get(), site.layout.value()));
   for (Operation *op : llvm::reverse(originals))
     op->erase();
-}
-
-static void chooseCpuThreads(func::FuncOp kernel) {
-  int64_t threads = 1;
-  kernel.walk([&](Operation *op) {
-    for (Type type : op->getResultTypes())
-      threads = std::max(threads, ShapedType::getNumElements(shapeOf(type)) /
-                                      CpuElementsPerThread);
-  });
-  kernel->setAttr(NumWarpsAttr, Builder(kernel).getI32IntegerAttr(
-                                    std::min<int64_t>(threads, 1024)));
 }
 
 void AssignLayouts::runOnOperation() {

@@ -11,6 +11,29 @@ static constexpr int64_t MaxThreads = 1024;
 /// Far more than fit in registers; compile time is what this bounds.
 static constexpr unsigned MaxElementsPerThread = 1024;
 
+/// On the CPU a thread holds a few SIMD registers' worth of the largest tile.
+static constexpr int64_t CpuElementsPerThread = 128;
+/// It holds more where that lets its part of a sum fill those registers.
+static constexpr int64_t CpuElementsBesideDot = 512;
+
+void symtile::chooseCpuThreads(func::FuncOp kernel) {
+  int64_t largest = 0, largestSum = 0;
+  kernel.walk([&](Operation *op) {
+    for (Type type : op->getResultTypes()) {
+      int64_t elements = ShapedType::getNumElements(shapeOf(type));
+      largest = std::max(largest, elements);
+      if (isa<DotOp, MultiplyOp>(op))
+        largestSum = std::max(largestSum, elements);
+    }
+  });
+  int64_t threads = largestSum ? std::max(largestSum / CpuElementsPerThread,
+                                          largest / CpuElementsBesideDot)
+                               : largest / CpuElementsPerThread;
+  kernel->setAttr(NumWarpsAttr,
+                  Builder(kernel).getI32IntegerAttr(static_cast<int>(
+                      std::clamp<int64_t>(threads, 1, MaxThreads))));
+}
+
 FailureOr<BlockShape> symtile::blockShapeOf(func::FuncOp kernel,
                                             unsigned waveSize) {
   if (!llvm::is_contained({1U, 32U, 64U}, waveSize))

@@ -51,7 +51,7 @@ static bool isKnown(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return isa<IntegerAttr, FloatAttr, SplatElementsAttr>(constant.getValue());
   if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp, ConvertLayoutOp,
-          ProxyOp, WatchdogOp, ExitOp>(op))
+          ProxyOp, WatchdogOp, ExitOp, CommitOp, AwaitOp, FinishOp>(op))
     return false;
   return isa_and_nonnull<SymtileDialect, arith::ArithDialect>(
              op->getDialect()) ||

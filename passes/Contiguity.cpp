@@ -181,7 +181,8 @@ Facts Contiguity::transfer(Operation *op) const {
                                 divisor(offset.getOffset()) *
                                     offset.getType().getElementBytes()));
       })
-      .Case([&](ConvertLayoutOp convert) { return of(convert.getSource()); })
+      .Case<ConvertLayoutOp, WindowOp>(
+          [&](auto same) { return of(same.getSource()); })
       .Case([&](BroadcastOp broadcast) {
         Facts facts = of(broadcast.getSource());
         int64_t common = commonDivisor(facts);

@@ -2,6 +2,8 @@
 
 #include "passes/LayoutPlan.h"
 
+#include "dialect/Buffer.h"
+
 using namespace mlir;
 using namespace symtile;
 
@@ -66,6 +68,8 @@ void LayoutPlan::findSites() {
     }
     if (isRepeatable(op))
       return;
+    if (auto multiply = dyn_cast<MultiplyOp>(op))
+      return addSites(multiply);
     Site site{{}, op, std::nullopt};
     for (OpOperand &operand : op->getOpOperands())
       if (isTile(operand.get().getType()))
@@ -79,6 +83,66 @@ void LayoutPlan::findSites() {
   for (auto [index, site] : llvm::enumerate(all))
     for (Value output : site.tiles.outputs)
       siteOf[output] = index;
+}
+
+void LayoutPlan::addSites(MultiplyOp op) {
+  if (LayoutAttr layout = op.getLhsLayoutAttr()) {
+    all.push_back({{{&op.getLhsMutable()}, {}}, op, std::nullopt});
+    decide(all.back(), Layout::of(layout));
+  }
+  all.push_back(
+      {{{&op.getAddendMutable()}, {op.getResult()}}, op, std::nullopt});
+  decide(all.back(), Layout::of(op.getSumLayout()));
+}
+
+/// For a matrix that is read along `axis` and written along the other: each
+/// thread holds a small block, so that both take vectors.
+static Layout transposing(RankedTensorType tile, unsigned axis, unsigned vector,
+                          BlockShape block) {
+  unsigned size = tile.getElementTypeBitWidth() / 8;
+  unsigned held = std::max<int64_t>(1, tile.getNumElements() / block.threads());
+  vector = std::min(vector, held);
+  while (held / vector * size < 4 && vector * size > 4)
+    vector /= 2;
+  unsigned across = std::min(held / vector, VectorBytes / size);
+
+  SmallVector<uint32_t> order;
+  SmallVector<uint32_t> bits[] = {bitsOf(axisBits(tile.getShape(), axis)),
+                                  bitsOf(axisBits(tile.getShape(), 1 - axis))};
+  auto takeUpTo = [&](unsigned side, unsigned elements) {
+    for (uint32_t bit :
+         ArrayRef(bits[side]).take_front(llvm::Log2_32(elements)))
+      if (!llvm::is_contained(order, bit))
+        order.push_back(bit);
+  };
+  takeUpTo(0, vector);
+  takeUpTo(1, across);
+  unsigned first = 1U << order.size();
+  takeUpTo(0, vector * BankBytes / VectorBytes);
+  takeUpTo(1, BankBytes / size);
+  takeUpTo(0, MaxTileElements);
+  takeUpTo(1, MaxTileElements);
+  return Layout::inOrder(order, first, block);
+}
+
+/// The layout of an access that feeds a multiply, if that settles it.
+std::optional<Layout> LayoutPlan::operandAccess(AccessOpInterface access,
+                                                unsigned axis) const {
+  auto tile = cast<RankedTensorType>(access.getOffsets().getType())
+                  .clone(access.getBase().getType().getElementType());
+  if (auto copy = dyn_cast<CopyOp>(*access)) {
+    BufferType buffer = copy.getBuffer().getType();
+    if (buffer.getPadding())
+      return inPlaceOrder(buffer, block);
+    axis = buffer.getInner();
+    SmallVector<uint32_t> order = bitsOf(axisBits(tile.getShape(), axis));
+    order.append(bitsOf(axisBits(tile.getShape(), 1 - axis)));
+    return Layout::inOrder(order, contiguity.vectorWidth(access, axis), block);
+  }
+  auto isTransposed = access->getAttrOfType<BoolAttr>(OperandAttr);
+  if (!isTransposed || !isTransposed.getValue() || block.waveSize == 1)
+    return std::nullopt;
+  return transposing(tile, axis, contiguity.vectorWidth(access, axis), block);
 }
 
 /// Tiles of one shape share the widest vector that any of them can use, so that
@@ -106,6 +170,10 @@ void LayoutPlan::coalesceAccesses() {
       for (unsigned other = axis; other-- > 0;)
         if (facts[other].contiguity > facts[axis].contiguity)
           axis = other;
+      if (std::optional<Layout> layout = operandAccess(access, axis)) {
+        decide(site, *layout);
+        continue;
+      }
       // A small tile takes a few instructions in any layout, unless they are
       // of a kind that a thread cannot overlap.
       bool overlaps = isa<LoadOp, StoreOp, ProxyOp>(site.op);

@@ -36,6 +36,9 @@ public:
 
 private:
   void findSites();
+  void addSites(MultiplyOp op);
+  std::optional<Layout> operandAccess(AccessOpInterface access,
+                                      unsigned axis) const;
   void coalesceAccesses();
   bool follow(Site &site);
   void flowForward(bool guess);

@@ -20,11 +20,27 @@ namespace symtile {
 mlir::FailureOr<BlockShape> blockShapeOf(mlir::func::FuncOp kernel,
                                          unsigned waveSize);
 
+/// Sets the number of threads for waves of one lane, from the kernel's tiles.
+void chooseCpuThreads(mlir::func::FuncOp kernel);
+
 /// Fails unless every tile in `kernel` has a layout that fits `block`.
 mlir::LogicalResult verifyLayouts(mlir::func::FuncOp kernel, BlockShape block);
 
 /// Whether `op` passes values between threads through shared memory.
 bool usesSharedMemory(mlir::Operation *op, BlockShape block);
+
+/// Where the shared memory that `op` uses for itself starts.
+unsigned scratchOffsetOf(mlir::Operation *op);
+
+/// Bytes of shared memory.
+struct SharedRange {
+  unsigned begin, end;
+  bool overlaps(SharedRange other) const {
+    return begin < other.end && other.begin < end;
+  }
+  bool operator==(const SharedRange &) const = default;
+};
+SharedRange rangeOf(BufferOp buffer);
 
 } // namespace symtile
 

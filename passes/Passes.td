@@ -59,6 +59,27 @@ def HoistState : KernelPass<"symtile-hoist-state"> {
   }];
 }
 
+def PipelineLoops : KernelPass<"symtile-pipeline-loops"> {
+  let summary = "Fetch the operands of a loop's dots some iterations ahead";
+  let description = [{
+    A load that a target can copy straight to shared memory goes to a ring of
+    `num_stages` slots; any other is held in registers for one iteration. The
+    loop's waits run ahead with the loads. Where the memory model forbids that,
+    the loads that they guard stay, and a remark says why.
+  }];
+  let options = [
+    Option<"defaultStages", "default-stages", "unsigned", "2",
+           "Unless the kernel says; 0 turns the pass off">,
+    Option<"asyncCopies", "async-copies", "bool", "false",
+           "Loads can go straight to shared memory">,
+    Option<"paddedOnly", "padded-only", "bool", "false",
+           "But only to padded buffers">,
+    Option<"arrivals", "arrivals", "unsigned", "0",
+           "Slots that a copy engine can serve">,
+    Option<"sharedLimit", "shared-limit", "unsigned", "65536",
+           "Bytes of shared memory">];
+}
+
 def AssignLayouts : KernelPass<"symtile-assign-layouts"> {
   let summary = "Choose which thread holds which element of every tile";
   let description = [{
@@ -71,10 +92,20 @@ def AssignLayouts : KernelPass<"symtile-assign-layouts"> {
                         "Lanes in a wave: 1, 32 or 64">];
 }
 
+def AllocateShared : KernelPass<"symtile-allocate-shared"> {
+  let summary = "Give each buffer an offset in shared memory";
+  let description = [{
+    Buffers that are not live together share memory. An op that needs some for
+    itself takes what lies above the live buffers.
+  }];
+  let options = [Option<"waveSize", "wave-size", "unsigned", "32",
+                        "Lanes in a wave: 1, 32 or 64">];
+}
+
 def PlaceBarriers : KernelPass<"symtile-place-barriers"> {
   let summary = "Order the block's conflicting accesses";
   let description = [{
-    Puts `symtile.sync_threads` between two uses of shared memory, and between a
+    Puts `symtile.sync_threads` between conflicting uses of shared memory, and between a
     write and another access through the same argument unless both touch each
     element from one thread.
   }];

@@ -1,5 +1,6 @@
 //===- PlaceBarriers.cpp - Orders a block's conflicting accesses ----------===//
 
+#include "dialect/Buffer.h"
 #include "passes/Contiguity.h"
 
 namespace symtile {
@@ -23,20 +24,29 @@ struct Touch {
   bool operator==(const Touch &) const = default;
 };
 
+struct SharedTouch {
+  SharedRange range;
+  bool writes;
+
+  bool operator==(const SharedTouch &) const = default;
+};
+
 /// What some thread may still be doing, since the last barrier.
 struct Pending {
   SmallVector<Touch> touches;
-  bool readsShared = false;
+  SmallVector<SharedTouch> shared;
 
   /// Returns whether `other` added anything.
   bool merge(const Pending &other) {
-    size_t before = touches.size();
-    for (const Touch &touch : other.touches)
-      if (!llvm::is_contained(touches, touch))
-        touches.push_back(touch);
-    bool newShared = other.readsShared && !readsShared;
-    readsShared |= other.readsShared;
-    return newShared || touches.size() != before;
+    auto add = [](auto &mine, const auto &theirs) {
+      size_t before = mine.size();
+      for (const auto &touch : theirs)
+        if (!llvm::is_contained(mine, touch))
+          mine.push_back(touch);
+      return mine.size() != before;
+    };
+    bool newShared = add(shared, other.shared);
+    return add(touches, other.touches) || newShared;
   }
 };
 
@@ -77,12 +87,27 @@ struct PlaceBarriers : symtile::impl::PlaceBarriersBase<PlaceBarriers> {
 static SmallVector<Touch, 2> touchesOf(Operation *op) {
   if (isa<LoadOp, StoreOp, AtomicOp>(op))
     return {{op, rootOf(op->getOperand(0)), !isa<LoadOp>(op)}};
-  if (isa<WaitOp, PollOp>(op))
+  if (isa<WaitOp, PollOp, CopyOp, CopyWindowOp>(op))
     return {{op, rootOf(op->getOperand(0)), false}};
   if (isa<PutBytesOp, GetBytesOp>(op))
     return {{op, rootOf(op->getOperand(0)), true},
             {op, rootOf(op->getOperand(1)), false}};
   return {};
+}
+
+static SmallVector<SharedTouch> bufferTouchesOf(Operation *op) {
+  SmallVector<SharedTouch> touches;
+  if (isa<SlotOp>(op))
+    return touches;
+  for (Value operand : op->getOperands()) {
+    if (!isa<BufferType>(operand.getType()))
+      continue;
+    BufferOp buffer = ownerOf(operand);
+    // Every thread sees for itself that a copy engine has finished.
+    if (!isa<AwaitOp>(op) || !isUsedBy(buffer, llvm::IsaPred<CopyWindowOp>))
+      touches.push_back({rangeOf(buffer), !isa<MultiplyOp, FinishOp>(op)});
+  }
+  return touches;
 }
 
 static bool hasOrdering(Operation *op, Ordering half) {
@@ -149,8 +174,18 @@ void Placer::visitOp(Operation *op, Pending &pending) {
   if (startsWithBarrier(op))
     pending = {};
   SmallVector<Touch, 2> touches = touchesOf(op);
-  bool usesShared = usesSharedMemory(op, block);
-  bool needsBarrier = usesShared && pending.readsShared;
+  SmallVector<SharedTouch> shared = bufferTouchesOf(op);
+  SharedRange scratch{scratchOffsetOf(op), ~0U};
+  bool usesScratch = usesSharedMemory(op, block);
+  if (usesScratch)
+    shared.push_back({scratch, true});
+  bool needsBarrier = false;
+  // A copy was ordered when it began, and others see it after its await.
+  if (!isa<AwaitOp>(op))
+    for (SharedTouch later : shared)
+      for (SharedTouch earlier : pending.shared)
+        needsBarrier |= (earlier.writes || later.writes) &&
+                        earlier.range.overlaps(later.range);
   for (const Touch &later : touches)
     for (const Touch &earlier : pending.touches)
       needsBarrier = needsBarrier || conflict(earlier, later);
@@ -160,8 +195,12 @@ void Placer::visitOp(Operation *op, Pending &pending) {
     pending = {};
   }
   llvm::append_range(pending.touches, touches);
-  if (usesShared || endsWithBarrier(op))
-    pending = {{}, usesShared};
+  if (usesScratch)
+    pending = {{}, {{scratch, false}}};
+  else if (endsWithBarrier(op))
+    pending = {};
+  else if (!isa<CopyOp, CopyWindowOp>(op))
+    pending.merge({{}, shared});
 }
 
 void Placer::visitLoop(Operation *loop, Pending &pending) {

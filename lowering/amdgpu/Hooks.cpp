@@ -1,6 +1,6 @@
 //===- Hooks.cpp - The lowering's hooks for AMD GPUs ----------------------===//
 
-#include "lowering/distribute/Emitter.h"
+#include "lowering/amdgpu/Resource.h"
 
 using namespace mlir;
 using namespace symtile;
@@ -26,6 +26,11 @@ class AmdgpuHooks final : public Hooks {
   /// The scalar cache is not coherent. An address that seems to differ between
   /// lanes is never read through it.
   Value load(Emitter &e, const Transfer &transfer) const override {
+    if (transfer.root) {
+      auto [resource, offset] = throughResource(e, transfer);
+      return e.intrinsic("amdgcn.raw.ptr.buffer.load", transfer.type,
+                         {resource, offset, e.i32(0), e.i32(0)});
+    }
     Transfer hidden = transfer;
     if (transfer.mayBeSymmetric)
       hidden.address = opaque(e, transfer.address);

@@ -93,6 +93,26 @@ static Error optimize(Module &module, TargetMachine &machine, bool isSimd) {
   return Error::success();
 }
 
+/// On AMD the device library's words of shared memory, where a kernel uses any,
+/// come out of the same limit as the compiler's.
+static Error checkShared(const Module &module, const symtile::Target &target,
+                         unsigned dynamicBytes) {
+  constexpr unsigned SharedSpace = 3;
+  uint64_t own = 0;
+  for (const GlobalVariable &global : module.globals())
+    if (global.getAddressSpace() == SharedSpace)
+      own += alignTo(
+          module.getDataLayout().getTypeAllocSize(global.getValueType()), 16);
+  if (target.family != Family::Amdgpu ||
+      dynamicBytes + own <= target.sharedLimit)
+    return Error::success();
+  return createStringError("this kernel needs " + Twine(dynamicBytes) +
+                           " bytes of shared memory, and " + Twine(own) +
+                           " more to wait or report; " + target.name + " has " +
+                           Twine(target.sharedLimit) +
+                           "; use smaller tiles or fewer stages");
+}
+
 static std::string generate(Module &module, TargetMachine &machine,
                             CodeGenFileType type) {
   SmallString<0> output;
@@ -137,6 +157,9 @@ Error symtile::emit(Module &module, const symtile::Target &target,
   seal(module, entry);
   foldBlockSize(module, result.threads);
   if (Error error = optimize(module, *machine, target.waveSize == 1))
+    return error;
+
+  if (Error error = checkShared(module, target, result.sharedBytes))
     return error;
 
   if (request.stages) {

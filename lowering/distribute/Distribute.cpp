@@ -16,28 +16,55 @@ using namespace symtile;
 
 static LogicalResult lowerBlock(Emitter &e, Block &block);
 
+void symtile::neverUnroll(Operation *loop) {
+  Builder b(loop);
+  auto never = LLVM::LoopUnrollAttr::get(b.getContext(), b.getBoolAttr(true),
+                                         {}, {}, {}, {}, {}, {});
+  loop->setAttr("llvm.loop_annotation",
+                LLVM::LoopAnnotationAttr::get(b.getContext(), {}, {}, {}, never,
+                                              {}, {}, {}, {}, {}, {}, {}, {},
+                                              {}, {}, {}));
+}
+
+/// Narrow elements cross branches packed in words. Otherwise each would take a
+/// register, and a load would have to end before the branch to be taken apart.
+static Type carriedType(Emitter &e, Type lowered) {
+  auto vector = dyn_cast<VectorType>(lowered);
+  if (!vector || e.isSimd())
+    return lowered;
+  unsigned bits = vector.getElementTypeBitWidth();
+  int64_t words = vector.getNumElements() * bits / 32;
+  return (bits == 8 || bits == 16) && words
+             ? VectorType::get(words, e.getI32Type())
+             : lowered;
+}
+
 static LogicalResult lowerControlFlow(Emitter &e, Operation *op) {
-  Operation *copy = e.cloneWithoutRegions(*op, e.mapping);
-  for (Value result : copy->getResults())
-    result.setType(e.lowerType(result.getType()));
-  // The tile is the unit of unrolling; more only costs registers.
-  if (isa<scf::ForOp>(op)) {
-    auto never = LLVM::LoopUnrollAttr::get(e.getContext(), e.getBoolAttr(true),
-                                           {}, {}, {}, {}, {}, {});
-    copy->setAttr("llvm.loop_annotation",
-                  LLVM::LoopAnnotationAttr::get(e.getContext(), {}, {}, {},
-                                                never, {}, {}, {}, {}, {}, {},
-                                                {}, {}, {}, {}, {}));
-  }
+  Values operands = llvm::map_to_vector(op->getOperands(), [&](Value value) {
+    return e.bitcast(e[value], carriedType(e, e[value].getType()));
+  });
+  Operation *copy = e.cloneWithoutRegions(*op);
+  copy->setOperands(operands);
+  copy->removeAttr(NumStagesAttr);
+  auto receive = [&](Value original, Value carried) {
+    Type type = e.lowerType(original.getType());
+    carried.setType(carriedType(e, type));
+    e.mapping.map(original, carried.getType() == type
+                                ? carried
+                                : e.bitcast(carried, type));
+  };
+  for (auto [from, to] : llvm::zip(op->getResults(), copy->getResults()))
+    receive(from, to);
+  if (isa<scf::ForOp>(op))
+    neverUnroll(copy);
   OpBuilder::InsertionGuard guard(e);
   for (auto [from, to] : llvm::zip(op->getRegions(), copy->getRegions())) {
     if (from.empty())
       continue;
     Block *block = e.createBlock(&to);
     for (BlockArgument argument : from.getArguments())
-      e.mapping.map(argument,
-                    block->addArgument(e.lowerType(argument.getType()),
-                                       argument.getLoc()));
+      receive(argument,
+              block->addArgument(argument.getType(), argument.getLoc()));
     if (failed(lowerBlock(e, from.front())))
       return failure();
   }
@@ -71,8 +98,9 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
             HintOp, TakeOp, ConvertLayoutOp, ReduceOp, ScanOp, OffsetOp,
             PointerCastOp, LoadOp, StoreOp, AtomicOp, WaitOp, PollOp,
             WatchdogOp, PeerOffsetOp, IsMappedOp, PutBytesOp, GetBytesOp,
-            FenceOp, QuietOp, BarrierOp, PrintOp, AssertOp, CheckPeerOp>(
-          [&](auto typed) { lower(e, typed); })
+            FenceOp, QuietOp, BarrierOp, PrintOp, AssertOp, CheckPeerOp,
+            BufferOp, SlotOp, StageOp, CopyOp, CopyWindowOp, CommitOp, AwaitOp,
+            MultiplyOp, FinishOp>([&](auto typed) { lower(e, typed); })
       .Case([&](ProgramIdOp id) { ask("block_id", e.i32(id.getAxis())); })
       .Case([&](NumProgramsOp n) { ask("num_blocks", e.i32(n.getAxis())); })
       .Case([&](RankOp) { ask("rank", e.state()); })
@@ -107,6 +135,7 @@ static LogicalResult distribute(func::FuncOp kernel, const Target &target) {
   if (failed(block) || failed(verifyLayouts(kernel, *block)))
     return failure();
   Emitter e(kernel, target, *block);
+  beginWindows(e, kernel);
   return failure(failed(lowerBlock(e, kernel.front())) || failed(e.finish()));
 }
 

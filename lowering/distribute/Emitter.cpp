@@ -2,7 +2,8 @@
 
 #include "lowering/distribute/Emitter.h"
 
-#include "runtime/device/Abi.h"
+#include "lowering/distribute/Lower.h"
+#include "lowering/matrix/MatrixHooks.h"
 
 using namespace mlir;
 using namespace symtile;
@@ -13,10 +14,16 @@ static const Hooks &hooksOf(Family family) {
   return family == Family::Amdgpu ? amdgpuHooks() : nvptxHooks();
 }
 
+static const MatrixHooks &matrixHooksOf(Family family) {
+  if (family == Family::Cpu)
+    return cpuMatrixHooks();
+  return family == Family::Amdgpu ? amdgpuMatrixHooks() : nvptxMatrixHooks();
+}
+
 Emitter::Emitter(func::FuncOp kernel, const Target &target, BlockShape block)
     : VectorBuilder(kernel.getLoc(), kernel), target(target),
-      hooks(hooksOf(target.family)), block(block), contiguity(kernel),
-      kernel(kernel) {
+      hooks(hooksOf(target.family)), matrixHooks(matrixHooksOf(target.family)),
+      block(block), contiguity(kernel), kernel(kernel) {
   SmallVector<Type> parameters{
       LLVM::LLVMPointerType::get(getContext(), hooks.globalSpace())};
   for (Type type : kernel.getArgumentTypes())
@@ -47,7 +54,8 @@ LogicalResult Emitter::finish() {
     function.erase();
     return kernel.emitError()
            << "this kernel needs " << sharedBytes << " bytes of shared memory; "
-           << target.name << " has " << target.sharedLimit;
+           << target.name << " has " << target.sharedLimit
+           << "; use smaller tiles or fewer stages";
   }
   if (target.family == Family::Cpu)
     sharedBytes += abi::CpuLibrarySharedBytes;
@@ -58,6 +66,8 @@ LogicalResult Emitter::finish() {
           {"shared_bytes", getI64IntegerAttr(sharedBytes)},
           {"communicates", getBoolAttr(kernel->hasAttr(CommunicatesAttr))},
           {"waits", getBoolAttr(waits)},
+          {"tensor_maps",
+           getArrayAttr(llvm::to_vector(llvm::make_first_range(tensorMaps)))},
       }));
   kernel.erase();
   return success();
@@ -123,6 +133,39 @@ Value Emitter::stackSlot(Type type) {
       i32(1), /*alignment=*/64);
 }
 
+Value Emitter::scratchSlot(unsigned use, Value value) {
+  Value &slot = scratchSlots[{use, value.getType()}];
+  if (!slot)
+    slot = stackSlot(value.getType());
+  LLVM::StoreOp::create(*this, value, slot, /*alignment=*/64);
+  return slot;
+}
+
+Value Emitter::tensorMap(DenseI64ArrayAttr map) {
+  Value &argument = tensorMaps[map];
+  if (argument)
+    return argument;
+  unsigned index = function.getNumArguments();
+  (void)function.insertArgument(
+      index, LLVM::LLVMPointerType::get(getContext()),
+      getDictionaryAttr({{"llvm.byval", TypeAttr::get(LLVM::LLVMArrayType::get(
+                                            getI8Type(), 128))},
+                         {"llvm.align", getI64IntegerAttr(64)}}),
+      kernel.getLoc());
+  return argument = function.getArgument(index);
+}
+
+Value Emitter::wave() {
+  if (!waveId) {
+    InsertionGuard guard(*this);
+    setInsertionPointAfterValue(threadId);
+    waveId = block.warps > 1
+                 ? mask(call("wave_id", getI32Type()), block.warps - 1)
+                 : i32(0);
+  }
+  return waveId;
+}
+
 Value Emitter::advance(Value pointer, Type element, Value offset) {
   return LLVM::GEPOp::create(*this,
                              withElement(offset.getType(), pointer.getType()),
@@ -138,19 +181,13 @@ Value Emitter::pointerTo(Value address) {
 }
 
 Value Emitter::threadIndex(const Layout &layout, uint32_t kept) {
-  // Thread bits that move by the same distance share one mask and shift.
-  std::map<int, uint32_t> bitsByDistance;
-  for (auto [bit, basis] : llvm::enumerate(layout.threads()))
-    if (uint32_t packed = packBits(basis, kept))
-      bitsByDistance[llvm::countr_zero(packed) - static_cast<int>(bit)] |=
-          1U << bit;
-  Value index = i32(0);
-  for (auto [distance, bits] : bitsByDistance) {
-    Value field = mask(threadId, bits);
-    index = add(index, distance < 0 ? shiftRight(field, -distance)
-                                    : shiftLeft(field, distance));
-  }
-  return index;
+  return image(threadId, layout.project(kept).threads());
+}
+
+Value Emitter::threadImage(const Layout &layout) {
+  if (layout.lanes == Layout::scalar(block).lanes)
+    return image(wave(), layout.warps);
+  return image(threadId, layout.threads());
 }
 
 Value Emitter::isOwner(const Layout &layout) {
@@ -166,14 +203,19 @@ void Emitter::syncThreads() {
 void Emitter::beginOp(Operation *op) {
   setLoc(op->getLoc());
   opUsedShared = false;
+  scratchOffset = scratchOffsetOf(op);
 }
 
 Value Emitter::useShared(unsigned size) {
   if (std::exchange(opUsedShared, true))
     syncThreads();
-  sharedBytes = std::max(sharedBytes, size);
-  return call("shared",
-              LLVM::LLVMPointerType::get(getContext(), hooks.sharedSpace()));
+  reserveShared(scratchOffset + size);
+  return sharedAt(i32(scratchOffset));
+}
+
+Value Emitter::sharedAt(Value offset) {
+  Type pointer = LLVM::LLVMPointerType::get(getContext(), hooks.sharedSpace());
+  return advance(call("shared", pointer), getI8Type(), offset);
 }
 
 void Emitter::markFailed(Value failed) {
@@ -192,4 +234,8 @@ void Emitter::exitIfAnyFailed(Value failed) {
   LLVM::StoreOp::create(*this, integer(getI1Type(), 0), failedSlot);
 }
 
-void Emitter::exitIf(Value condition) { ExitOp::create(*this, condition); }
+void Emitter::exitIf(Value condition) {
+  if (arrivals.count)
+    when(condition, [&] { drainWindows(*this); });
+  ExitOp::create(*this, condition);
+}

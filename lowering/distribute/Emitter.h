@@ -13,6 +13,8 @@
 
 namespace symtile {
 
+class MatrixHooks;
+
 /// Builds the thread's function beside the tile kernel, which stays whole until
 /// the end so that its types and facts can be consulted.
 class Emitter : public VectorBuilder {
@@ -24,6 +26,7 @@ public:
 
   const Target &target;
   const Hooks &hooks;
+  const MatrixHooks &matrixHooks;
   const BlockShape block;
   const Contiguity contiguity;
   /// From the kernel's values to the thread's.
@@ -45,6 +48,7 @@ public:
   bool usesProxy() const { return kernel->hasAttr(ProxyAttr); }
   Value state() { return function.getArgument(0); }
   Value thread() const { return threadId; }
+  Value wave();
 
   /// Calls the device library. Null if `result` is.
   Value call(llvm::StringRef name, mlir::Type result,
@@ -53,6 +57,10 @@ public:
   Value bytes(llvm::StringRef data);
   /// Room for a value on the thread's stack.
   Value stackSlot(mlir::Type type);
+  /// Stores `value` in a slot that the next call with this `use` overwrites.
+  Value scratchSlot(unsigned use, Value value);
+  /// The address of a hidden argument, which the launch fills in.
+  Value tensorMap(mlir::DenseI64ArrayAttr map);
   Value advance(Value pointer, mlir::Type element, Value offset);
   Value addressOf(Value pointer);
   Value pointerTo(Value address);
@@ -60,6 +68,8 @@ public:
   /// The part of its elements' indices that this thread's number decides, with
   /// only the `kept` bits, packed.
   Value threadIndex(const Layout &layout, uint32_t kept = ~0U);
+  /// The XOR of the bases of this thread's number, whatever they are.
+  Value threadImage(const Layout &layout);
   /// Whether this thread owns the elements it holds. Null if all threads do.
   Value isOwner(const Layout &layout);
 
@@ -67,6 +77,12 @@ public:
   /// Shared memory for the current op. From an op's second use on, this waits
   /// until the last has been read.
   Value useShared(unsigned size);
+  /// How much the current op could use without making the kernel need more.
+  unsigned spareShared() const {
+    return sharedBytes - std::min(sharedBytes, scratchOffset);
+  }
+  void reserveShared(unsigned end) { sharedBytes = std::max(sharedBytes, end); }
+  Value sharedAt(Value offset);
   void beginOp(mlir::Operation *op);
 
   /// Notes that this thread saw a fault, for the block's next vote.
@@ -82,13 +98,22 @@ public:
   /// Set once it has stores that only a drain orders, even at its end.
   bool streams = false;
 
+  /// What the copy engine's slots need; see Buffers.cpp.
+  struct {
+    llvm::DenseMap<mlir::Operation *, unsigned> first;
+    unsigned count = 0;
+    Value phases;
+  } arrivals;
+
 private:
   mlir::func::FuncOp kernel;
   mlir::LLVM::LLVMFuncOp function;
-  Value threadId, failedSlot;
+  Value threadId, waveId, failedSlot;
+  llvm::DenseMap<std::pair<unsigned, mlir::Type>, Value> scratchSlots;
+  llvm::MapVector<mlir::Attribute, Value> tensorMaps;
   llvm::StringMap<mlir::LLVM::GlobalOp> constants;
   llvm::StringMap<mlir::LLVM::LLVMFuncOp> callees;
-  unsigned sharedBytes = 0;
+  unsigned sharedBytes = 0, scratchOffset = 0;
   bool opUsedShared = false;
 };
 

@@ -8,6 +8,11 @@
 
 namespace symtile {
 
+// Distribute.cpp
+
+/// The tile is the unit of unrolling; more only costs registers.
+void neverUnroll(mlir::Operation *loop);
+
 // Arithmetic.cpp
 
 /// A constant or an elementwise op, on vectors of `length`, or on scalars if
@@ -59,6 +64,8 @@ public:
   Value mask(unsigned reg) const;
   /// The same, and only in the element's owner.
   Value ownerMask(unsigned reg) const;
+  /// An ordinary read of a piece.
+  Transfer reading(unsigned reg) const;
   Value load(Value address, Value mask, bool isVolatile) const;
   void store(Value address, Value mask, bool isVolatile, Value piece) const;
 
@@ -106,6 +113,24 @@ void lower(Emitter &e, GetBytesOp op);
 void lower(Emitter &e, FenceOp op);
 void lower(Emitter &e, QuietOp op);
 void lower(Emitter &e, BarrierOp op);
+
+// matrix/Buffers.cpp
+
+void beginWindows(Emitter &e, mlir::func::FuncOp kernel);
+/// Waits until no copy engine has work for this block.
+void drainWindows(Emitter &e);
+void lower(Emitter &e, BufferOp op);
+void lower(Emitter &e, SlotOp op);
+void lower(Emitter &e, StageOp op);
+void lower(Emitter &e, CopyOp op);
+void lower(Emitter &e, CopyWindowOp op);
+void lower(Emitter &e, CommitOp op);
+void lower(Emitter &e, AwaitOp op);
+
+// matrix/Multiply.cpp
+
+void lower(Emitter &e, MultiplyOp op);
+void lower(Emitter &e, FinishOp op);
 
 // Reports.cpp
 

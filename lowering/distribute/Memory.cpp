@@ -84,7 +84,25 @@ Transfer Pieces::transfer(Value address, Value mask, bool isVolatile) const {
   BlockArgument root = rootOf(op.getBase());
   bool mayBeSymmetric =
       !root || cast<PointerType>(root.getType()).isSymmetric();
-  return {address, type, bytes, mask, isVolatile, mayBeSymmetric};
+  return {address, type, bytes, mask, isVolatile, mayBeSymmetric, {}, {}, {}};
+}
+
+Transfer Pieces::reading(unsigned reg) const {
+  Transfer read = transfer(pointer(reg), mask(reg), /*isVolatile=*/false);
+  BlockArgument root = rootOf(op.getBase());
+  if (!root || !op->hasAttr(OperandAttr) || op->hasAttr(RemoteAttr) ||
+      root.getOwner()->getParentOp()->hasAttr(WideAttr) ||
+      e.contiguity.of(root).front().divisibility < read.bytes)
+    return read;
+  auto low = [&](Value value) { return e.resize(value, e.getI32Type()); };
+  uint32_t index = layout.elementOf(reg);
+  Value first = e.at(e[op.getOffsets()], layout.registerOf(index & ~runBits));
+  read.root = e[root];
+  read.fromRoot = arith::SubIOp::create(e, low(e.addressOf(e[op.getBase()])),
+                                        low(e.addressOf(read.root)));
+  read.fromBase = e.shiftLeft(e.add(low(first), packBits(index, runBits)),
+                              llvm::Log2_32(read.bytes / width));
+  return read;
 }
 
 Value Pieces::load(Value address, Value mask, bool isVolatile) const {
@@ -257,9 +275,11 @@ void symtile::lower(Emitter &e, LoadOp op) {
   Pieces pieces(e, op, Pieces::widest(e, op));
   Values parts;
   for (unsigned reg : pieces.starts())
-    parts.push_back(pieces.load(
-        pieces.pointer(reg),
-        isVolatile ? pieces.ownerMask(reg) : pieces.mask(reg), isVolatile));
+    parts.push_back(
+        isVolatile
+            ? pieces.load(pieces.pointer(reg), pieces.ownerMask(reg), true)
+            : e.bitcast(e.hooks.load(e, pieces.reading(reg)),
+                        VectorType::get(pieces.width, pieces.element)));
   Value result = e.concat(parts);
   if (usesSharedMemory(op, e.block))
     result = shareFromOwners(e, result, pieces.layout);

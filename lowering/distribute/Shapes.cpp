@@ -1,5 +1,6 @@
 //===- Shapes.cpp - Ops that only move elements ---------------------------===//
 
+#include "dialect/Buffer.h"
 #include "lowering/distribute/Lower.h"
 
 using namespace mlir;
@@ -29,6 +30,10 @@ public:
   Value run(Value value);
 
 private:
+  unsigned widthOf(const Layout &layout) const;
+  void spreadOverBanks(const Layout &layout);
+  /// Of one index bit or many, counted in elements.
+  uint32_t placeOf(uint32_t index) const;
   /// Calls `access` with each of this thread's vectors in `round`.
   void forEachVector(const Layout &layout, uint32_t round, Value shared,
                      function_ref<void(unsigned reg, unsigned width,
@@ -40,6 +45,8 @@ private:
   unsigned elementBytes;
   const Layout &from, &to;
   uint32_t placeBits = 0, roundBits = 0;
+  /// What some bits of an index XOR into the place.
+  llvm::SmallDenseMap<uint32_t, uint32_t> swizzle;
 };
 
 } // namespace
@@ -50,7 +57,8 @@ Exchange::Exchange(Emitter &e, Type element, const Layout &from,
       from(from), to(to), placeBits(from.registerBits()) {
   for (uint32_t basis : from.threads())
     placeBits |= basis;
-  unsigned limit = e.isSimd() ? e.target.sharedLimit : RoundBytes;
+  unsigned limit = e.isSimd() ? e.target.sharedLimit / 2
+                              : std::max(RoundBytes, e.spareShared());
   while (elementBytes << llvm::popcount(placeBits) > limit) {
     // Best is a bit with which every thread takes part in every round.
     uint32_t common = from.registerBits() & to.registerBits() & placeBits;
@@ -58,18 +66,50 @@ Exchange::Exchange(Emitter &e, Type element, const Layout &from,
     roundBits |= bit;
     placeBits &= ~bit;
   }
+  if (!e.isSimd())
+    for (const Layout *layout : {&from, &to})
+      spreadOverBanks(*layout);
+}
+
+unsigned Exchange::widthOf(const Layout &layout) const {
+  unsigned width = 1;
+  for (uint32_t basis : layout.registers) {
+    if (packBits(basis, placeBits) != width ||
+        (!e.isSimd() && width * elementBytes == VectorBytes))
+      break;
+    width *= 2;
+  }
+  return width;
+}
+
+uint32_t Exchange::placeOf(uint32_t index) const {
+  uint32_t place = packBits(index, placeBits);
+  for (auto [bit, moves] : swizzle)
+    place ^= index & bit ? moves : 0;
+  return place;
+}
+
+/// Moves apart the lanes that are served together and would share a bank.
+void Exchange::spreadOverBanks(const Layout &layout) {
+  uint32_t banks = BankBytes / elementBytes;
+  unsigned bytes = std::max(4U, widthOf(layout) * elementBytes);
+  auto lanes =
+      ArrayRef(layout.lanes).take_front(llvm::Log2_32(BankBytes / bytes));
+  uint32_t unused =
+      banks - std::max({widthOf(from), widthOf(to), 4 / elementBytes});
+  for (uint32_t basis : lanes)
+    unused &= ~placeOf(basis);
+  for (uint32_t basis : lanes)
+    if (placeOf(basis) && placeOf(basis) % banks == 0) {
+      swizzle[basis] = unused & -unused;
+      unused &= unused - 1;
+    }
 }
 
 void Exchange::forEachVector(
     const Layout &layout, uint32_t round, Value shared,
     function_ref<void(unsigned, unsigned, Value, Value)> access) {
-  unsigned width = 1;
-  for (uint32_t basis : layout.registers) {
-    if (packBits(basis, placeBits) != width ||
-        (!e.isSimd() && width * elementBytes == 16))
-      break;
-    width *= 2;
-  }
+  unsigned width = widthOf(layout);
   uint32_t byRegister = roundBits & layout.registerBits();
   uint32_t byThread = roundBits & ~byRegister;
   Value inRound;
@@ -77,13 +117,20 @@ void Exchange::forEachVector(
     inRound =
         e.compare(arith::CmpIPredicate::eq, e.threadIndex(layout, byThread),
                   e.i32(packBits(round, byThread)));
-  Value start = e.advance(shared, element, e.threadIndex(layout, placeBits));
+  Layout places =
+      layout.relabel([&](uint32_t index) { return placeOf(index); });
+  Value own = e.image(e.thread(), places.threads());
+  uint32_t overlap = 0;
+  for (uint32_t place : places.threads())
+    overlap |= place;
   for (unsigned reg = 0; reg < layout.numRegisters(); reg += width) {
-    uint32_t index = layout.elementOf(reg);
-    if (((index ^ round) & byRegister) == 0)
-      access(reg, width,
-             e.advance(start, element, e.i32(packBits(index, placeBits))),
-             inRound);
+    if ((layout.elementOf(reg) ^ round) & byRegister)
+      continue;
+    uint32_t place = places.elementOf(reg);
+    Value start =
+        e.advance(shared, element, e.exclusiveOr(own, e.i32(place & overlap)));
+    access(reg, width, e.advance(start, element, e.i32(place & ~overlap)),
+           inRound);
   }
 }
 

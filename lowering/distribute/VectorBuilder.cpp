@@ -34,6 +34,26 @@ Value VectorBuilder::mask(Value a, int64_t bits) {
   return arith::AndIOp::create(*this, a, like(a, bits));
 }
 
+Value VectorBuilder::exclusiveOr(Value a, Value b) {
+  return arith::XOrIOp::create(*this, a, b);
+}
+
+Value VectorBuilder::image(Value a, ArrayRef<uint32_t> images) {
+  // Bits that move by the same distance share one mask and shift.
+  std::map<int, uint32_t> bitsByDistance;
+  for (auto [bit, to] : llvm::enumerate(images))
+    for (uint32_t rest = to; rest; rest &= rest - 1)
+      bitsByDistance[llvm::countr_zero(rest) - static_cast<int>(bit)] |= 1U
+                                                                         << bit;
+  Value result = like(a, 0);
+  for (auto [distance, bits] : bitsByDistance) {
+    Value field = mask(a, bits);
+    result = exclusiveOr(result, distance < 0 ? shiftRight(field, -distance)
+                                              : shiftLeft(field, distance));
+  }
+  return result;
+}
+
 Value VectorBuilder::shiftLeft(Value a, unsigned bits) {
   return bits ? arith::ShLIOp::create(*this, a, like(a, bits)) : a;
 }
@@ -218,6 +238,16 @@ Value VectorBuilder::concat(ArrayRef<Value> vectors) {
   return LLVM::ShuffleVectorOp::create(
       *this, low, high,
       llvm::to_vector_of<int32_t>(llvm::seq(2 * lengthOf(low))));
+}
+
+Value VectorBuilder::intrinsic(const Twine &name, Type result,
+                               ValueRange operands) {
+  StringAttr full = getStringAttr("llvm." + name);
+  if (result)
+    return LLVM::CallIntrinsicOp::create(*this, result, full, operands)
+        .getResults();
+  LLVM::CallIntrinsicOp::create(*this, full, operands);
+  return {};
 }
 
 Value VectorBuilder::assembly(Type result, StringRef text,

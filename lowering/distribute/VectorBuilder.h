@@ -36,6 +36,9 @@ public:
   Value add(Value a, Value b);
   Value add(Value a, int64_t b) { return b ? add(a, like(a, b)) : a; }
   Value mask(Value a, int64_t bits);
+  Value exclusiveOr(Value a, Value b);
+  /// The XOR of the `images` of the bits that are set in `a`.
+  Value image(Value a, llvm::ArrayRef<uint32_t> images);
   Value shiftLeft(Value a, unsigned bits);
   Value shiftRight(Value a, unsigned bits);
   Value compare(mlir::arith::CmpIPredicate predicate, Value a, Value b);
@@ -69,7 +72,9 @@ public:
   /// Of equal vectors, a power of two in number.
   Value concat(llvm::ArrayRef<Value> vectors);
 
-  /// Null if `result` is.
+  /// The name is without "llvm.". In these two, null if `result` is.
+  Value intrinsic(const llvm::Twine &name, mlir::Type result,
+                  mlir::ValueRange operands);
   Value assembly(mlir::Type result, llvm::StringRef text,
                  llvm::StringRef constraints, mlir::ValueRange operands,
                  bool hasEffects = true);

@@ -2,11 +2,21 @@
 
 #include "lowering/codegen/Backend.h"
 
+#include "llvm/IR/Function.h"
 #include "llvm/Support/TargetSelect.h"
 
 #include <mutex>
 
 using namespace llvm;
+
+/// A copy engine reads a tensor map where the launch left it.
+static Function *makeEntry(Function &kernel, unsigned) {
+  for (Argument &argument : kernel.args())
+    if (argument.hasByValAttr())
+      argument.addAttr(
+          Attribute::get(kernel.getContext(), "nvvm.grid_constant"));
+  return &kernel;
+}
 
 symtile::Backend symtile::nvptxBackend() {
   static std::once_flag once;
@@ -18,6 +28,5 @@ symtile::Backend symtile::nvptxBackend() {
   });
   // PTX 8.4 is the first with 16-byte atomic accesses at system scope.
   return {"nvptx64-nvidia-cuda", "sm_90a", "+ptx84",
-          CodeGenFileType::AssemblyFile,
-          [](Function &kernel, unsigned) { return &kernel; }};
+          CodeGenFileType::AssemblyFile, makeEntry};
 }

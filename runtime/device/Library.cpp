@@ -8,3 +8,4 @@
 #include "runtime/device/Bulk.h"
 #include "runtime/device/Float8.h"
 #include "runtime/device/Math.h"
+#include "runtime/device/Staging.h"

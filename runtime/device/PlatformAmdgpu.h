@@ -44,6 +44,11 @@ SYMTILE_ENTRY uint32_t symtile_thread_id() {
   return __builtin_amdgcn_workitem_id_x();
 }
 
+SYMTILE_ENTRY uint32_t symtile_wave_id() {
+  return __builtin_amdgcn_readfirstlane(symtile_thread_id() /
+                                        symtile::device::WaveSize);
+}
+
 SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {
   if (axis == 0)
     return __builtin_amdgcn_workgroup_id_x();

@@ -3,7 +3,8 @@
 #ifndef SYMTILE_RUNTIME_DEVICE_PLATFORMNVPTX_H
 #define SYMTILE_RUNTIME_DEVICE_PLATFORMNVPTX_H
 
-extern "C" SYMTILE_SHARED __attribute__((aligned(16))) char symtile_smem[];
+// Aligned to the period of a swizzle.
+extern "C" SYMTILE_SHARED __attribute__((aligned(1024))) char symtile_smem[];
 
 namespace symtile::device {
 
@@ -18,6 +19,12 @@ SYMTILE_HELPER void pause() {}
 
 SYMTILE_ENTRY uint32_t symtile_thread_id() {
   return __nvvm_read_ptx_sreg_tid_x();
+}
+
+/// Through a shuffle, so that the assembler keeps it in a uniform register.
+SYMTILE_ENTRY uint32_t symtile_wave_id() {
+  return __nvvm_shfl_sync_idx_i32(
+      ~0U, static_cast<int>(symtile_thread_id() / 32), 0, 31);
 }
 
 SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {

@@ -77,6 +77,7 @@ from symtile.language.math import (
     sqrt_rn,
     tanh,
 )
+from symtile.language.matrix import dot
 from symtile.language.memory import debug_barrier, load, store
 from symtile.language.operators import (
     PropagateNan,
@@ -191,6 +192,7 @@ __all__ = [
     "device_print",
     "dispatch",
     "div_rn",
+    "dot",
     "dtype",
     "erf",
     "exp",

@@ -10,7 +10,15 @@ from symtile.language.casts import convert
 from symtile.language.pointers import pointer_type_of
 from symtile.language.rearranging import checked_order, coordinates
 from symtile.language.shapes import checked_axis
-from symtile.language.tiles import Value, checked_shape, describe, integral, static_choice, tensor
+from symtile.language.tiles import (
+    Value,
+    checked_shape,
+    describe,
+    integral,
+    operation,
+    static_choice,
+    tensor,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +50,22 @@ class BlockPointer(NamedTuple):
         pairs = zip(self.offsets, steps, strict=True)
         return self._replace(offsets=tuple(at + convert(step, at.dtype) for at, step in pairs))
 
+    def _axes(self, checked: Value) -> set[int]:
+        given = checked if isinstance(checked, tuple) else () if checked is None else (checked,)
+        return {checked_axis(axis, len(self.shape)) for axis in given}
+
+    def marked(self, loaded: tensor, checked: Value) -> tensor:
+        """Tells the compiler what a load was, where a copy engine could do it."""
+        is_matrix = len(self.shape) == len(self._axes(checked)) == 2
+        if not is_matrix or any(at.dtype != dtypes.int32 for at in self.offsets):
+            return loaded
+        operands = [loaded, *self.offsets, *self.shape, *self.strides]
+        return operation("symtile.window", operands, loaded.dtype, loaded.shape)
+
     def elements(self, checked: Value) -> tuple[tensor, tensor | None]:
         """The block's pointers, and which are inside the array along the `checked` axes."""
         sides = self.window.sides
-        given = checked if isinstance(checked, tuple) else () if checked is None else (checked,)
-        axes = {checked_axis(axis, len(sides)) for axis in given}
+        axes = self._axes(checked)
         # A launch cannot see how large the array behind a raw address is.
         is_raw = pointer_type_of(self.base, "the base").memory == "local" and not self.base.origins
         pointers, mask = self.base, None

@@ -16,7 +16,7 @@ _WITHOUT_EFFECTS = _SCALAR_ARITHMETIC + tuple(
     f"symtile.{name}"
     for name in (
         *("arange", "splat", "broadcast", "reshape", "take", "offset", "ptr_cast"),
-        *("permute", "gather", "hint"),
+        *("permute", "gather", "hint", "dot", "window"),
         *("program_id", "num_programs", "rank", "world_size"),
     )
 )

@@ -48,7 +48,8 @@ class tensor_descriptor(_Fields):
 
     def load(self, offsets: Value) -> tensor:
         """The block at these offsets, padded where it leaves the array."""
-        return load(*self.elements(offsets), padding(self.padding_option, self.block.base))
+        axes = tuple(range(len(self.shape)))
+        return load(moved_to(self.block, offsets), None, None, axes, self.padding_option)
 
     def store(self, offsets: Value, value: Value) -> None:
         """Writes the part of the block at these offsets that is inside the array."""

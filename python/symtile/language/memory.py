@@ -42,9 +42,10 @@ def load(
     if isinstance(pointer, BlockPointer):
         _refuse_masks(mask, other)
         other = padding(padding_option, pointer.base)
-        pointer, mask = pointer.elements(boundary_check)
-    else:
-        _refuse_block_pointer_options(boundary_check, padding_option)
+        hints = cache_modifier, eviction_policy, volatile
+        loaded = load(*pointer.elements(boundary_check), other, (), "", *hints)
+        return pointer.marked(loaded, boundary_check) if other is None else loaded
+    _refuse_block_pointer_options(boundary_check, padding_option)
     static_choice(cache_modifier, "cache_modifier", ("", None, ".ca", ".cg", ".cs", ".cv"))
     static_choice(eviction_policy, "eviction_policy", _EVICTION_POLICIES)
     if is_pointer(pointer):

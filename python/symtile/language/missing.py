@@ -2,7 +2,7 @@
 
 MISSING = frozenset(
     {
-        *("dot", "dot_scaled"),
+        "dot_scaled",
         "histogram",
         *("inline_asm_elementwise", "map_elementwise", "extern_elementwise"),
         *("float8e4b15", "void", "pi32_t", "const", "constexpr_type", "condition"),

@@ -1,0 +1,352 @@
+//===- PipelineLoops.cpp - Fetches a dot's operands ahead of time ---------===//
+
+#include "dialect/Buffer.h"
+#include "passes/RunAhead.h"
+#include "passes/TensorMaps.h"
+
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace symtile {
+#define GEN_PASS_DEF_PIPELINELOOPS
+#include "passes/Passes.h.inc"
+} // namespace symtile
+
+using namespace mlir;
+using namespace symtile;
+using Values = RunAhead::Values;
+
+namespace {
+
+/// A load that goes straight to a ring in shared memory.
+struct Stream {
+  StageOp stage;
+  LoadOp load;
+  std::optional<MappedWindow> window;
+  BufferOp ring;
+};
+
+/// Loads that are held in registers for one iteration.
+struct Prefetch {
+  Slice slice;
+  Values loads;
+};
+
+class Pipeliner {
+public:
+  Pipeliner(scf::ForOp loop, const PipelineLoopsOptions &options,
+            unsigned &freeArrivals)
+      : loop(loop), options(options), freeArrivals(freeArrivals), effects(loop),
+        b(loop.getLoc(), loop) {}
+  /// Returns whether the loop changed.
+  bool run();
+
+private:
+  bool addStream(StageOp stage, const Contiguity &contiguity);
+  void addPrefetch(StageOp stage);
+  void chooseStages();
+  MultiplyOp multiplyInFlight();
+  void emitStreams();
+  void emitCopies(IRMapping &copies, Value index, bool fence);
+  void emitPrefetch(Operation *multiply, const Prefetch &prefetch);
+  /// Adds variables to the loop. Their next values go to `yields`.
+  Values carry(ValueRange initial);
+  void rebuildLoop();
+
+  scf::ForOp loop;
+  const PipelineLoopsOptions &options;
+  unsigned &freeArrivals;
+  LoopEffects effects;
+  ImplicitLocOpBuilder b;
+  unsigned stages = 0;
+  bool stagesAreGiven = false;
+  SmallVector<Stream> streams;
+  Slice streamSlice;
+  /// By the multiply that needs them.
+  llvm::MapVector<Operation *, Prefetch> prefetches;
+  llvm::SmallPtrSet<Operation *, 4> seenLoads;
+  Values inits, yields;
+  /// Loads, and the variables that replace them.
+  SmallVector<std::pair<Value, Value>> prefetched;
+  MultiplyOp inFlight;
+};
+
+} // namespace
+
+static Operation *readerOf(StageOp stage) {
+  return *llvm::find_if(stage.getBuffer().getUsers(),
+                        llvm::IsaPred<MultiplyOp>);
+}
+
+bool Pipeliner::addStream(StageOp stage, const Contiguity &contiguity) {
+  Value source = stage.getSource();
+  auto window = source.getDefiningOp<WindowOp>();
+  auto load = (window ? window.getSource() : source).getDefiningOp<LoadOp>();
+  if (!options.asyncCopies || !load || load->getBlock() != loop.getBody() ||
+      !load->hasOneUse() || !source.hasOneUse())
+    return false;
+  BufferType buffer = stage.getBuffer().getType();
+  Stream stream{stage, load, std::nullopt, {}};
+  if (window && freeArrivals >= stages)
+    stream.window = MappedWindow::of(window, buffer, contiguity);
+  unsigned vectorBytes = contiguity.vectorWidth(load, buffer.getInner()) *
+                         load.getBase().getType().getElementBytes();
+  if (!stream.window && (vectorBytes < VectorBytes ||
+                         (options.paddedOnly && !buffer.getPadding())))
+    return false;
+
+  Slice slice = streamSlice;
+  if (effects.extend(slice, stream.window ? source : load.getResult()))
+    return false;
+  streamSlice = slice;
+  freeArrivals -= stream.window ? stages : 0;
+  streams.push_back(stream);
+  return true;
+}
+
+void Pipeliner::addPrefetch(StageOp stage) {
+  llvm::SetVector<Value> sources;
+  sources.insert(stage.getSource());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    Operation *op = sources[i].getDefiningOp();
+    if (!op || op->getBlock() != loop.getBody() ||
+        !isTile(sources[i].getType()))
+      continue;
+    auto load = dyn_cast<LoadOp>(op);
+    if (!load && !isa<MultiplyOp>(op))
+      sources.insert_range(op->getOperands());
+    if (!load || !seenLoads.insert(load).second)
+      continue;
+    Slice slice = prefetches.lookup(readerOf(stage)).slice;
+    if (Operation *obstacle = effects.extend(slice, load.getResult())) {
+      effects.explain(load, obstacle);
+      continue;
+    }
+    Prefetch &prefetch = prefetches[readerOf(stage)];
+    prefetch.slice = slice;
+    prefetch.loads.push_back(load);
+  }
+}
+
+/// Unless the user chose, takes fewer where the rings would not fit.
+void Pipeliner::chooseStages() {
+  unsigned slotBytes = 0;
+  for (Stream &stream : streams)
+    slotBytes += slotBytesOf(stream.stage.getBuffer().getType());
+  while (!stagesAreGiven && stages > 2 &&
+         stages * slotBytes > options.sharedLimit * 7 / 8)
+    --stages;
+}
+
+/// A loop's only multiply can overlap the next iteration's, if nothing else
+/// reads its sum and its operands stay where they are.
+MultiplyOp Pipeliner::multiplyInFlight() {
+  SmallVector<MultiplyOp> all;
+  loop.walk([&](MultiplyOp multiply) { all.push_back(multiply); });
+  MultiplyOp multiply = all.front();
+  auto sum = dyn_cast<BlockArgument>(multiply.getAddend());
+  auto stays = [&](Value operand) {
+    return isa<BufferType>(operand.getType()) &&
+           (loop.isDefinedOutsideOfLoop(operand) ||
+            llvm::any_of(streams, [&](Stream &stream) {
+              return stream.stage.getBuffer() == operand;
+            }));
+  };
+  bool overlaps = all.size() == 1 && stages > 2 &&
+                  multiply.getUnit() == MatrixUnit::Wgmma && sum &&
+                  sum.getOwner() == loop.getBody() && sum.hasOneUse() &&
+                  multiply->hasOneUse() &&
+                  loop.getTiedLoopYieldedValue(sum)->get() == multiply &&
+                  stays(multiply.getLhs()) && stays(multiply.getRhs());
+  return overlaps ? multiply : MultiplyOp();
+}
+
+Values Pipeliner::carry(ValueRange initial) {
+  llvm::append_range(inits, initial);
+  return llvm::map_to_vector(initial, [&](Value value) -> Value {
+    return loop.getBody()->addArgument(value.getType(), loop.getLoc());
+  });
+}
+
+void Pipeliner::emitCopies(IRMapping &copies, Value index, bool fence) {
+  auto now = [&](Value value) {
+    return value ? copies.lookupOrDefault(value) : value;
+  };
+  for (auto &[stage, load, window, ring] : streams) {
+    b.setLoc(load.getLoc());
+    Value slot = SlotOp::create(b, ring, index);
+    if (window) {
+      window->copy(b, now(window->outer), now(window->inner), slot,
+                   std::exchange(fence, false));
+      continue;
+    }
+    CopyOp::create(b, now(load.getBase()), now(load.getOffsets()), slot,
+                   now(load.getMask()))
+        ->setDiscardableAttrs(load->getDiscardableAttrDictionary());
+  }
+  b.setLoc(loop.getLoc());
+}
+
+/// Iteration i reads slot i % stages, and refills the one before it.
+void Pipeliner::emitStreams() {
+  chooseStages();
+  inFlight = multiplyInFlight();
+  RunAhead ahead(loop, streamSlice);
+  bool commits = llvm::any_of(streams, [](Stream &s) { return !s.window; });
+  auto produce = [&](ValueRange state, Value index, bool fence) {
+    Values next = ahead.step(b, state, [&](OpBuilder &, IRMapping &copies) {
+      emitCopies(copies, index, fence);
+      return Values();
+    });
+    if (commits)
+      CommitOp::create(b);
+    return next;
+  };
+  auto number = [&](unsigned n) -> Value {
+    return arith::ConstantIntOp::create(b, n, 32);
+  };
+
+  b.setInsertionPoint(loop);
+  for (Stream &stream : streams)
+    stream.ring = BufferOp::create(b, stream.stage.getBuffer().getType(),
+                                   stages, IntegerAttr());
+  Value zero = number(0), one = number(1), last = number(stages - 1);
+  SyncThreadsOp::create(b);
+  auto prologue = scf::ForOp::create(b, zero, last, one, ahead.initialState(b));
+  b.setInsertionPointToStart(prologue.getBody());
+  scf::YieldOp::create(b, produce(prologue.getRegionIterArgs(),
+                                  prologue.getInductionVar(), /*fence=*/true));
+
+  Values state = carry(prologue.getResults());
+  Values indices = carry({zero, last});
+  b.setInsertionPointToStart(loop.getBody());
+  Values slots;
+  for (Stream &stream : streams) {
+    slots.push_back(SlotOp::create(b, stream.ring, indices[0]));
+    stream.stage.getBuffer().replaceUsesWithIf(
+        slots.back(),
+        [](OpOperand &use) { return !isa<StageOp>(use.getOwner()); });
+  }
+  AwaitOp::create(b, ahead.hasMore(b, state), slots, stages - 2);
+  // The slot before is free once the multiply after its own has been started.
+  if (inFlight) {
+    inFlight.setInFlight(true);
+    b.setInsertionPointAfter(inFlight);
+  }
+  SyncThreadsOp::create(b);
+  yields.append(produce(state, indices[1], !effects.movingWaits().empty()));
+  Value wraps =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::eq, indices[0], last);
+  yields.append({arith::SelectOp::create(
+                     b, wraps, zero, arith::AddIOp::create(b, indices[0], one)),
+                 indices[0]});
+}
+
+void Pipeliner::emitPrefetch(Operation *multiply, const Prefetch &prefetch) {
+  const Values &loaded = prefetch.loads;
+  RunAhead ahead(loop, prefetch.slice, ValueRange(loaded).getTypes());
+  auto finish = [&](OpBuilder &, IRMapping &copies) {
+    return llvm::map_to_vector(
+        loaded, [&](Value value) { return copies.lookup(value); });
+  };
+  b.setInsertionPoint(loop);
+  Values state = carry(ahead.step(b, ahead.initialState(b), finish));
+  for (auto [load, variable] :
+       llvm::zip(loaded, ArrayRef(state).take_back(loaded.size())))
+    prefetched.emplace_back(load, variable);
+  // After the barrier that the multiply needs, which could wait for the loads.
+  b.setInsertionPoint(multiply);
+  SyncThreadsOp::create(b);
+  yields.append(ahead.step(b, state, finish));
+}
+
+/// The body already has the new variables.
+void Pipeliner::rebuildLoop() {
+  b.setInsertionPoint(loop);
+  Values all = loop.getInitArgs();
+  all.append(inits);
+  auto rebuilt =
+      scf::ForOp::create(b, loop.getLowerBound(), loop.getUpperBound(),
+                         loop.getStep(), all, nullptr, loop.getUnsignedCmp());
+  rebuilt.getRegion().takeBody(loop.getRegion());
+  Operation *yield = rebuilt.getBody()->getTerminator();
+  yield->insertOperands(yield->getNumOperands(), yields);
+  loop.replaceAllUsesWith(
+      rebuilt.getResults().take_front(loop.getNumResults()));
+  loop.erase();
+  if (!inFlight)
+    return;
+  b.setInsertionPointAfter(rebuilt);
+  Value sum =
+      rebuilt.getTiedLoopResult(cast<BlockArgument>(inFlight.getAddend()));
+  auto finish = FinishOp::create(
+      b, sum, Values{ownerOf(inFlight.getLhs()), ownerOf(inFlight.getRhs())});
+  sum.replaceAllUsesExcept(finish, finish);
+}
+
+bool Pipeliner::run() {
+  auto kernel = loop->getParentOfType<func::FuncOp>();
+  auto given = loop->getAttrOfType<IntegerAttr>(NumStagesAttr);
+  given = given ? given : kernel->getAttrOfType<IntegerAttr>(NumStagesAttr);
+  stagesAreGiven = static_cast<bool>(given);
+  stages = given ? given.getInt() : options.defaultStages;
+  if (stages < 2)
+    return false;
+  Contiguity contiguity(kernel);
+  for (auto stage : loop.getOps<StageOp>())
+    if (readerOf(stage)->getBlock() == loop.getBody() &&
+        !addStream(stage, contiguity))
+      addPrefetch(stage);
+  if (streams.empty() && prefetches.empty())
+    return false;
+
+  // The waits go with whatever runs first.
+  Slice &leader =
+      streams.empty() ? prefetches.front().second.slice : streamSlice;
+  for (Operation *wait : effects.movingWaits())
+    effects.extend(leader, wait);
+  if (!streams.empty())
+    emitStreams();
+  for (auto &[multiply, prefetch] : prefetches)
+    emitPrefetch(multiply, prefetch);
+
+  for (auto [load, variable] : prefetched)
+    load.replaceAllUsesWith(variable);
+  for (Operation *wait : effects.movingWaits())
+    wait->erase();
+  for (Stream &stream : streams)
+    stream.stage.erase();
+  rebuildLoop();
+  return true;
+}
+
+namespace {
+struct PipelineLoops : symtile::impl::PipelineLoopsBase<PipelineLoops> {
+  using PipelineLoopsBase::PipelineLoopsBase;
+  void runOnOperation() override;
+};
+} // namespace
+
+void PipelineLoops::runOnOperation() {
+  SmallVector<scf::ForOp> loops;
+  getOperation().walk([&](scf::ForOp loop) {
+    if (!loop.getOps<StageOp>().empty())
+      loops.push_back(loop);
+  });
+  PipelineLoopsOptions options{defaultStages, asyncCopies, paddedOnly, arrivals,
+                               sharedLimit};
+  unsigned freeArrivals = arrivals;
+  bool changed = false;
+  for (scf::ForOp loop : loops)
+    changed |= defaultStages && Pipeliner(loop, options, freeArrivals).run();
+  getOperation().walk([](WindowOp window) {
+    window.replaceAllUsesWith(window.getSource());
+    window.erase();
+  });
+  if (!changed)
+    return;
+  // Drops what only the moved loads needed.
+  RewritePatternSet patterns(&getContext());
+  scf::ForOp::getCanonicalizationPatterns(patterns, &getContext());
+  scf::IfOp::getCanonicalizationPatterns(patterns, &getContext());
+  (void)applyPatternsGreedily(getOperation(), std::move(patterns));
+}
