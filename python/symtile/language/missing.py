@@ -2,7 +2,6 @@
 
 MISSING = frozenset(
     {
-        *("dot", "dot_scaled"),
         *("inline_asm_elementwise", "map_elementwise"),
         *("float8e4b15", "void", "pi32_t", "slice", "core", "standard", "str_to_ty"),
         *("constexpr_type", "tuple_type", "tensor_descriptor_type"),
