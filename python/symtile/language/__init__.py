@@ -88,6 +88,7 @@ from symtile.language.math import (
 )
 from symtile.language.matrix import dot
 from symtile.language.memory import debug_barrier, load, store
+from symtile.language.microscaling import dot_scaled
 from symtile.language.operators import (
     PropagateNan,
     add,
@@ -206,6 +207,7 @@ __all__ = [
     "dispatch",
     "div_rn",
     "dot",
+    "dot_scaled",
     "dtype",
     "erf",
     "exp",
