@@ -145,14 +145,20 @@ Value Emitter::tensorMap(DenseI64ArrayAttr map) {
   Value &argument = tensorMaps[map];
   if (argument)
     return argument;
-  unsigned index = function.getNumArguments();
-  (void)function.insertArgument(
-      index, LLVM::LLVMPointerType::get(getContext()),
-      getDictionaryAttr({{"llvm.byval", TypeAttr::get(LLVM::LLVMArrayType::get(
-                                            getI8Type(), 128))},
-                         {"llvm.align", getI64IntegerAttr(64)}}),
-      kernel.getLoc());
-  return argument = function.getArgument(index);
+  argument = function.front().addArgument(
+      LLVM::LLVMPointerType::get(getContext()), kernel.getLoc());
+  function.setFunctionType(LLVM::LLVMFunctionType::get(
+      LLVM::LLVMVoidType::get(getContext()),
+      llvm::to_vector(function.front().getArgumentTypes())));
+  SmallVector<Attribute> attributes(function.getNumArguments(),
+                                    getDictionaryAttr({}));
+  llvm::fill(MutableArrayRef(attributes).take_back(tensorMaps.size()),
+             getDictionaryAttr(
+                 {{"llvm.byval",
+                   TypeAttr::get(LLVM::LLVMArrayType::get(getI8Type(), 128))},
+                  {"llvm.align", getI64IntegerAttr(64)}}));
+  function.setArgAttrsAttr(getArrayAttr(attributes));
+  return argument;
 }
 
 Value Emitter::wave() {

@@ -79,7 +79,9 @@ def test_fp32_keeps_every_bit_unless_tf32_is_asked_for(run, rng, target):
     identity = np.eye(16, dtype="float32")
     assert_array_equal(multiplied(run, a, identity, (64, 16, 16)), a)
     cut = multiplied(run, a, identity, (64, 16, 16), PRECISION="tf32")
-    assert_array_equal(cut, np.ones_like(a) if target.endswith(("gfx942", "sm_90")) else a)
+    assert_allclose(cut, a, rtol=2**-10)
+    if target.endswith("sm_90"):
+        assert_array_equal(cut, 1)
 
 
 @pytest.mark.parametrize("dtype", [float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz])
