@@ -105,11 +105,12 @@ def test_constexprs_differ_by_type_and_value(probe):
 
 def test_only_what_shapes_the_code_builds_again(probe):
     probe.launcher[1](3, 0.5)
-    probe.launcher.launch((2, 1), b=2.5, a=7, num_stages=3, num_warps=4)
+    probe.launcher.launch((2, 1), b=2.5, a=7, num_stages=None, num_warps=4)
     assert len(probe.built) == 1
     probe.launcher[1](16, 0.5)
     probe.launcher[1](16, 0.5, num_warps=8)
-    assert len(probe.built) == 3
+    probe.launcher[1](16, 0.5, num_stages=3)
+    assert len(probe.built) == 4
 
 
 def test_a_changed_global_or_cell_builds_again(probe):
@@ -144,7 +145,7 @@ def test_a_launcher_in_a_cycle_is_collected():
         (1, (1,), {"d": 1}, "no argument 'd'"),
         (1, (1,), {"num_warps": 3}, "num_warps"),
         (1, (1,), {"C": [1]}, "argument 'C'.*hashable"),
-        (1, ("text",), {}, "argument 'a'.*str"),
+        (1, (b"text",), {}, "argument 'a'.*bytes"),
         (1, (1, (2, [3])), {}, "argument 'b'.*list"),
         (1, (2**64,), {}, "argument 'a'.*64 bits"),
         (1, ((0,) * 600,), {}, "at most 511"),
