@@ -73,7 +73,7 @@ def apply_operator(op: ast.AST, *operands: Value) -> Value:
         if isinstance(op, ast.Pow):
             raise KernelError("** works only on constants; multiply, or use sl.exp2 and sl.log2")
         if isinstance(op, ast.MatMult):
-            raise KernelError("@ needs dot, which is missing from symtile.language")
+            raise KernelError("@ is not defined for tiles; use sl.dot")
         if isinstance(op, ast.Eq | ast.NotEq) and any(each is None for each in operands):
             return isinstance(op, ast.NotEq)
         return OPERATORS[type(op)](*operands)

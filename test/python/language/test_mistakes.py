@@ -76,7 +76,7 @@ MISTAKES = {
     "sized()": "missing a required argument",
     "X: sl.constexpr = n": "'X' is a constexpr",
     "kernel(p, heap, words, cached, n)": "a recursion must end on a constexpr",
-    "sl.dot(at, at)": "'dot' is part of triton.language, but is missing",
+    "sl.map_elementwise(at)": "'map_elementwise' is part of triton.language, but is missing",
     "at.T": "needs at least two dimensions",
     "sl.permute(at[None], 0, 0)": "must name each of 2 axes once",
     "sl.split(at)": "last side is 2",
