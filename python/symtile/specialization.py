@@ -20,8 +20,8 @@ class PointerArgument:
 class ScalarArgument:
     """A number passed at run time; a bool travels as an int32.
 
-    `aligned` means that an integer is a multiple of 16. One that `is_one` is
-    still passed, but the kernel may use the constant.
+    `aligned` means that an integer is a multiple of 16 and not negative. One that
+    `is_one` is still passed, but the kernel may use the constant.
     """
 
     dtype: str

@@ -105,7 +105,10 @@ Arguments::Arguments(const Context *context, Stream stream,
 
 py::object Arguments::addScalar(const Dtype &dtype, uint64_t bits) {
   static_assert(std::endian::native == std::endian::little);
-  bool aligned = dtype.isInteger() && bits % 16 == 0;
+  // Code for an aligned integer may take it as a modulus that keeps runs whole,
+  // or as the stride of a tensor map. A negative one is neither.
+  bool isNegative = (bits >> (8 * dtype.bytes - 1) & 1) != 0;
+  bool aligned = dtype.isInteger() && bits % 16 == 0 && !isNegative;
   bool isOne = dtype.isInteger() && bits == 1;
   addToKey(std::array<char, 3>{'s', static_cast<char>(&dtype - Dtypes),
                                static_cast<char>(aligned + 2 * isOne)});
