@@ -27,6 +27,7 @@ def send(src, inbox, ready, n, BLOCK: sl.constexpr = 256):
     sl.signal(ready, 1, right)
     sl.wait(ready, 1)
 
+@st.heuristics({"LABEL": str})
 @st.jit
 def fill(outs, value, DTYPE: sl.constexpr, LABEL: sl.constexpr):
     sl.static_print(LABEL)

@@ -14,6 +14,7 @@ from symtile.compilation import CompiledKernel, compile_stages
 from symtile.errors import UsageError
 from symtile.kernel import Kernel
 from symtile.specialization import Specialization
+from symtile.tuning import Wrapper
 
 
 def _load_kernels(file: Path) -> dict[str, Kernel]:
@@ -26,7 +27,11 @@ def _load_kernels(file: Path) -> dict[str, Kernel]:
         raise UsageError(
             f"{file}{''.join(lines[-1:])}: cannot be imported: {type(error).__name__}: {error}"
         ) from None
-    return {name: value for name, value in namespace.items() if isinstance(value, Kernel)}
+    return {
+        name: value.kernel if isinstance(value, Wrapper) else value
+        for name, value in namespace.items()
+        if isinstance(value, Kernel | Wrapper)
+    }
 
 
 def _choose(file: Path, name: str | None) -> Kernel:
