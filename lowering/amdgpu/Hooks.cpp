@@ -26,7 +26,7 @@ class AmdgpuHooks final : public Hooks {
   /// The scalar cache is not coherent. An address that seems to differ between
   /// lanes is never read through it.
   Value load(Emitter &e, const Transfer &transfer) const override {
-    if (transfer.root) {
+    if (transfer.root && e.block.waveSize == 64) {
       auto [resource, offset] = throughResource(e, transfer);
       return e.intrinsic("amdgcn.raw.ptr.buffer.load", transfer.type,
                          {resource, offset, e.i32(0), e.i32(0)});

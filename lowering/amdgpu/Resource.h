@@ -1,7 +1,7 @@
 //===- Resource.h - Reads through a buffer resource -------------*- C++ -*-===//
 //
 // These take a 32-bit offset, and give zeros for one that is out of range. So a
-// masked read costs one register and one select.
+// masked read costs one register and one select. The fields are CDNA's.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,15 +17,15 @@ inline std::pair<Value, Value> throughResource(Emitter &e,
                                                const Transfer &transfer) {
   constexpr int64_t Half = int64_t{1} << 31;
   constexpr unsigned ResourceSpace = 8;
-  // Any valid format, and on RDNA the plain check of the offset.
-  constexpr uint32_t Format = 7 << 12 | 4 << 15, RdnaFlags = 1 << 24 | 3 << 28;
+  // Any valid format.
+  constexpr uint32_t Format = 7 << 12 | 4 << 15;
   int64_t end = 2 * Half - transfer.bytes;
   Value resource = e.intrinsic(
       "amdgcn.make.buffer.rsrc",
       mlir::LLVM::LLVMPointerType::get(e.getContext(), ResourceSpace),
       {e.advance(transfer.root, e.getI8Type(), e.i64(-Half)),
        e.integer(e.getI16Type(), 0), e.i64(end),
-       e.i32(Format | (e.block.waveSize == 32 ? RdnaFlags : 0))});
+       e.i32(Format)});
   Value offset = e.add(e.add(transfer.fromRoot, Half), transfer.fromBase);
   if (transfer.mask)
     offset = e.select(transfer.mask, offset, e.i32(end));
