@@ -13,7 +13,7 @@ from symtile.tools.tensor_descriptor import TensorDescriptor, set_allocator
 from symtile.tuning import Config, autotune, heuristics
 
 if TYPE_CHECKING:
-    from symtile import language, moe
+    from symtile import fused, language, moe
     from symtile.array import Array, empty, to_device
     from symtile.launch import synchronize
     from symtile.spawn import init, spawn
@@ -37,6 +37,7 @@ __all__ = [
     "constexpr_function",
     "device_library",
     "empty",
+    "fused",
     "heuristics",
     "init",
     "jit",
@@ -65,7 +66,7 @@ _HOMES = {
 
 class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        if name in ("language", "moe"):
+        if name in ("fused", "language", "moe"):
             return importlib.import_module(f"symtile.{name}")
         if name == "__version__":
             return importlib.import_module("symtile.resources").version()
