@@ -9,7 +9,10 @@ import typer
 def bench(
     only: Annotated[
         list[str] | None,
-        typer.Option(help="Run only this suite: moe, transfer, signal or launch. Repeatable."),
+        typer.Option(
+            help="Run only this suite: moe, transfer, signal, launch, gemm, fused or gemm-isa. "
+            "Repeatable."
+        ),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Small sizes: checks the results, and times little.")
