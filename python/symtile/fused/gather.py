@@ -51,7 +51,7 @@ def announce(arrived, epoch, first, m, ROWS: sl.constexpr, RANKS: sl.constexpr):
 def send_strips(a, outbox, arrived, epoch, strip, end, RANKS: sl.constexpr, T: sl.constexpr):
     """Sends this block's strips from row `strip` up to `end`, and returns its next one."""
     ROWS: sl.constexpr = T.carry or STRIP
-    WIDTH: sl.constexpr = max(2 * T.rows * T.depth // ROWS, 1)
+    WIDTH: sl.constexpr = max(T.rows * T.depth // ROWS, 1)
     m, k = a[1]
     while strip < min(end, m):
         rows = strip + sl.arange(0, ROWS)
