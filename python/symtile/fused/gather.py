@@ -31,7 +31,9 @@ def put_rows(a, outbox, rows, column, values, peers, RANKS: sl.constexpr):
     (m, k), (array, pitch) = a[1], outbox
     columns = column + sl.arange(0, values.shape[1])[None, :]
     at = (rows[:, None] * RANKS + sl.rank()) * pitch + columns
-    sl.put(array + at, values, peers, mask=(rows[:, None] < m) & (columns < k) & (peers < RANKS))
+    # This is the test that a put makes of its peer, so none is left inside the loop of a tile.
+    exists = peers.to(sl.uint32) < sl.world_size()
+    sl.put(array + at, values, peers, mask=(rows[:, None] < m) & (columns < k) & exists)
 
 
 @jit
