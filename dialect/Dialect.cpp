@@ -3,6 +3,7 @@
 #include "dialect/Dialect.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
@@ -185,6 +186,14 @@ BlockArgument symtile::rootOf(Value pointer) {
       root = argument;
       continue;
     }
+    if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      for (scf::YieldOp yield : {branch.thenYield(), branch.elseYield()})
+        sources.insert(
+            yield.getOperand(cast<OpResult>(value).getResultNumber()));
+      continue;
+    }
+    if (auto counted = dyn_cast<scf::ForOp>(op); counted && !argument)
+      argument = counted.getTiedLoopRegionIterArg(cast<OpResult>(value));
     auto loop = dyn_cast<LoopLikeOpInterface>(op);
     OpOperand *init =
         loop && argument ? loop.getTiedLoopInit(argument) : nullptr;

@@ -29,7 +29,7 @@ def Symtile_Dialect : Dialect {
     | `symtile.wide` | kernel | an array is so large that offsets need 64 bits |
     | `symtile.wraps` | arithmetic | it is meant to wrap, and stays 32-bit in a wide kernel |
     | `symtile.proxy` | kernel | some peers may not be mapped |
-    | `symtile.divisibility` | argument | a power of two that divides the integer, or the pointer's address |
+    | `symtile.divisibility` | argument | a power of two that divides the pointer's address, or the integer, which is then not negative |
     | `symtile.name` | argument | what reports call it |
 
     A kernel's arguments are pointers, `i8` to `i64`, `f32` and `f64`.

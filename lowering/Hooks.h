@@ -43,6 +43,14 @@ public:
   markKernel(mlir::LLVM::LLVMFuncOp kernel, unsigned threads,
              llvm::SmallVectorImpl<mlir::Attribute> &attributes) const {}
 
+  /// Whether lanes that leave a loop at different times are slow to rejoin.
+  virtual bool divergesSlowly() const { return false; }
+
+  /// Says how many waves shared memory leaves room for on one compute unit.
+  virtual void
+  limitWaves(Emitter &e, unsigned waves,
+             llvm::SmallVectorImpl<mlir::Attribute> &attributes) const {}
+
   /// A 64-bit `value` in a register of its own, of which LLVM knows nothing.
   virtual mlir::Value opaque(Emitter &e, mlir::Value value) const {
     return value;

@@ -46,6 +46,18 @@ static int64_t divisorOf(int64_t number) {
   return static_cast<int64_t>(bits & -bits);
 }
 
+/// A launch promises a divisibility only for integers that are not negative.
+static bool isNotNegative(Value value) {
+  while (isa_and_present<SplatOp, BroadcastOp, arith::ExtSIOp>(
+      value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  auto argument = dyn_cast<BlockArgument>(value);
+  if (!argument)
+    return false;
+  auto kernel = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  return kernel && kernel.getArgAttr(argument.getArgNumber(), DivisibilityAttr);
+}
+
 static AxisFacts weakest(AxisFacts a, AxisFacts b) {
   int64_t run = std::min(a.contiguity, b.contiguity);
   return {run, std::min(a.divisibilityOf(run), b.divisibilityOf(run)),
@@ -273,7 +285,8 @@ AxisFacts Contiguity::transferAlong(Operation *op, unsigned axis) const {
       })
       .Case<ModOp, arith::RemUIOp>([&](auto) {
         // With a negative modulus the runs start one past each multiple.
-        bool positive = isa<arith::RemUIOp>(op) || rhs() > 0;
+        bool positive = isa<arith::RemUIOp>(op) || rhs() > 0 ||
+                        isNotNegative(op->getOperand(1));
         return counting(positive ? runBetweenMultiples(in[0], in[1]) : 1);
       })
       .Case([&](arith::CmpIOp compare) {

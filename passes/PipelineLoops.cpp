@@ -190,16 +190,17 @@ void Pipeliner::emitCopies(IRMapping &copies, Value index, bool fence) {
 void Pipeliner::emitStreams() {
   chooseStages();
   inFlight = multiplyInFlight();
-  RunAhead ahead(loop, streamSlice);
-  bool commits = llvm::any_of(streams, [](Stream &s) { return !s.window; });
-  auto produce = [&](ValueRange state, Value index, bool fence) {
-    Values next = ahead.step(b, state, [&](OpBuilder &, IRMapping &copies) {
+  RunAhead ahead(b, loop, streamSlice);
+  auto into = [&](Value index, bool fence) {
+    return [this, index, fence](IRMapping &copies) {
       emitCopies(copies, index, fence);
       return Values();
-    });
-    if (commits)
+    };
+  };
+  auto committed = [&](Values state) {
+    if (llvm::any_of(streams, [](Stream &stream) { return !stream.window; }))
       CommitOp::create(b);
-    return next;
+    return state;
   };
   auto number = [&](unsigned n) -> Value {
     return arith::ConstantIntOp::create(b, n, 32);
@@ -211,52 +212,59 @@ void Pipeliner::emitStreams() {
                                    stages, IntegerAttr());
   Value zero = number(0), one = number(1), last = number(stages - 1);
   SyncThreadsOp::create(b);
-  auto prologue = scf::ForOp::create(b, zero, last, one, ahead.initialState(b));
+  auto prologue = scf::ForOp::create(b, zero, last, one, ahead.start());
   b.setInsertionPointToStart(prologue.getBody());
-  scf::YieldOp::create(b, produce(prologue.getRegionIterArgs(),
-                                  prologue.getInductionVar(), /*fence=*/true));
+  scf::YieldOp::create(b,
+                       committed(ahead.stepBefore(
+                           prologue.getRegionIterArgs(),
+                           into(prologue.getInductionVar(), /*fence=*/true))));
+  b.setInsertionPoint(loop);
+  Values state = carry(ahead.keepLead(prologue.getResults()));
+  Value index = carry(zero).front(), before = carry(last).front();
 
-  Values state = carry(prologue.getResults());
-  Values indices = carry({zero, last});
   b.setInsertionPointToStart(loop.getBody());
   Values slots;
   for (Stream &stream : streams) {
-    slots.push_back(SlotOp::create(b, stream.ring, indices[0]));
+    slots.push_back(SlotOp::create(b, stream.ring, index));
     stream.stage.getBuffer().replaceUsesWithIf(
         slots.back(),
         [](OpOperand &use) { return !isa<StageOp>(use.getOwner()); });
   }
-  AwaitOp::create(b, ahead.hasMore(b, state), slots, stages - 2);
+  AwaitOp::create(b, ahead.hasMore(), slots, stages - 2);
   // The slot before is free once the multiply after its own has been started.
   if (inFlight) {
     inFlight.setInFlight(true);
     b.setInsertionPointAfter(inFlight);
   }
   SyncThreadsOp::create(b);
-  yields.append(produce(state, indices[1], !effects.movingWaits().empty()));
-  Value wraps =
-      arith::CmpIOp::create(b, arith::CmpIPredicate::eq, indices[0], last);
-  yields.append({arith::SelectOp::create(
-                     b, wraps, zero, arith::AddIOp::create(b, indices[0], one)),
-                 indices[0]});
+  Value after = arith::XOrIOp::create(b, index, one);
+  if (stages == 2)
+    before = after;
+  else
+    after = arith::SelectOp::create(
+        b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, index, last),
+        zero, arith::AddIOp::create(b, index, one));
+  yields.append(committed(
+      ahead.step(state, into(before, !effects.movingWaits().empty()))));
+  yields.append({after, index});
 }
 
 void Pipeliner::emitPrefetch(Operation *multiply, const Prefetch &prefetch) {
   const Values &loaded = prefetch.loads;
-  RunAhead ahead(loop, prefetch.slice, ValueRange(loaded).getTypes());
-  auto finish = [&](OpBuilder &, IRMapping &copies) {
+  RunAhead ahead(b, loop, prefetch.slice, ValueRange(loaded).getTypes());
+  auto finish = [&](IRMapping &copies) {
     return llvm::map_to_vector(
         loaded, [&](Value value) { return copies.lookup(value); });
   };
   b.setInsertionPoint(loop);
-  Values state = carry(ahead.step(b, ahead.initialState(b), finish));
+  Values state = carry(ahead.keepLead(ahead.stepBefore(ahead.start(), finish)));
   for (auto [load, variable] :
        llvm::zip(loaded, ArrayRef(state).take_back(loaded.size())))
     prefetched.emplace_back(load, variable);
   // After the barrier that the multiply needs, which could wait for the loads.
   b.setInsertionPoint(multiply);
   SyncThreadsOp::create(b);
-  yields.append(ahead.step(b, state, finish));
+  yields.append(ahead.step(state, finish));
 }
 
 /// The body already has the new variables.

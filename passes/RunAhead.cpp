@@ -4,51 +4,103 @@
 
 using namespace mlir;
 using namespace symtile;
+using Values = RunAhead::Values;
 
-RunAhead::RunAhead(scf::ForOp loop, const Slice &slice, TypeRange outputs)
-    : loop(loop), variables(slice.variables.getArrayRef()), outputs(outputs) {
+RunAhead::RunAhead(ImplicitLocOpBuilder &b, scf::ForOp loop, const Slice &slice,
+                   TypeRange outputs)
+    : b(b), loop(loop), variables(slice.variables.getArrayRef()),
+      outputs(outputs) {
   for (Operation &op : *loop.getBody())
     if (slice.ops.contains(&op))
       ops.push_back(&op);
 }
 
-RunAhead::Values RunAhead::initialState(ImplicitLocOpBuilder &b) const {
-  Values state{loop.getLowerBound()};
+Values RunAhead::start() {
+  Values counted{loop.getLowerBound()};
   for (BlockArgument variable : variables)
-    state.push_back(loop.getTiedLoopInit(variable)->get());
+    counted.push_back(loop.getTiedLoopInit(variable)->get());
   for (Type type : outputs)
-    state.push_back(arith::ConstantOp::create(b, b.getZeroAttr(type)));
-  return state;
+    counted.push_back(arith::ConstantOp::create(b, b.getZeroAttr(type)));
+  return counted;
 }
 
-Value RunAhead::hasMore(ImplicitLocOpBuilder &b, ValueRange state) const {
-  return arith::CmpIOp::create(b,
-                               loop.getUnsignedCmp()
-                                   ? arith::CmpIPredicate::ult
-                                   : arith::CmpIPredicate::slt,
-                               state.front(), loop.getUpperBound());
+Value RunAhead::isBelow(Value counter, Value bound) {
+  using enum arith::CmpIPredicate;
+  return arith::CmpIOp::create(b, loop.getUnsignedCmp() ? ult : slt, counter,
+                               bound);
 }
 
-RunAhead::Values RunAhead::step(ImplicitLocOpBuilder &b, ValueRange state,
-                                Finish finish) const {
-  auto branch = scf::IfOp::create(b, state.getTypes(), hasMore(b, state),
-                                  /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(b, state);
-
-  b.setInsertionPointToStart(branch.thenBlock());
+IRMapping RunAhead::bind(Value counter, ValueRange state) {
   IRMapping copies;
-  copies.map(loop.getInductionVar(), state.front());
-  copies.map(variables, state.drop_front());
+  copies.map(loop.getInductionVar(), counter);
+  copies.map(variables, state);
+  return copies;
+}
+
+Values RunAhead::nextVariables(IRMapping &copies) {
+  return llvm::map_to_vector(variables, [&](BlockArgument variable) {
+    return copies.lookupOrDefault(
+        loop.getTiedLoopYieldedValue(variable)->get());
+  });
+}
+
+Values RunAhead::runIf(Value condition, Value counter, ValueRange state,
+                       ValueRange kept,
+                       function_ref<Values(IRMapping &)> results) {
+  OpBuilder::InsertionGuard guard(b);
+  auto run = [&](OpBuilder &, Location) {
+    IRMapping copies = bind(counter, state);
+    for (Operation *op : ops)
+      b.clone(*op, copies);
+    scf::YieldOp::create(b, results(copies));
+  };
+  auto skip = [&](OpBuilder &, Location) { scf::YieldOp::create(b, kept); };
+  return scf::IfOp::create(b, condition, run, skip).getResults();
+}
+
+Values RunAhead::stepBefore(ValueRange counted, Finish finish) {
+  Value counter = counted.front();
+  return runIf(isBelow(counter, loop.getUpperBound()), counter,
+               counted.drop_front(), counted, [&](IRMapping &copies) {
+                 Values next{arith::AddIOp::create(b, counter, loop.getStep())};
+                 next.append(nextVariables(copies));
+                 next.append(finish(copies));
+                 return next;
+               });
+}
+
+Values RunAhead::keepLead(ValueRange counted) {
+  Value first = loop.getLowerBound(), end = loop.getUpperBound();
+  lead = arith::SubIOp::create(b, counted.front(), first);
+  // The end less the lead, but never below the start, where that could wrap.
+  Value reached = arith::SelectOp::create(b, isBelow(counted.front(), end),
+                                          counted.front(), end);
+  limit =
+      arith::AddIOp::create(b, first, arith::SubIOp::create(b, end, reached));
+  return counted.drop_front();
+}
+
+Value RunAhead::hasMore() { return isBelow(loop.getInductionVar(), limit); }
+
+Values RunAhead::step(ValueRange state, Finish finish) {
+  Value counter = arith::AddIOp::create(b, loop.getInductionVar(), lead);
+  // Variables that move on unconditionally can be merged with the counter.
+  IRMapping always = bind(counter, state);
+  auto isKnown = [&](Value value) {
+    return always.contains(value) || loop.isDefinedOutsideOfLoop(value);
+  };
   for (Operation *op : ops)
-    b.clone(*op, copies);
-  Values produced = finish(b, copies);
-  Values next{arith::AddIOp::create(b, state.front(), loop.getStep())};
-  for (BlockArgument variable : variables)
-    next.push_back(
-        copies.lookupOrDefault(loop.getTiedLoopYieldedValue(variable)->get()));
-  next.append(produced);
-  scf::YieldOp::create(b, next);
-  return branch.getResults();
+    if (isPure(op) && !op->getNumRegions() &&
+        llvm::all_of(op->getOperands(), isKnown))
+      b.clone(*op, always);
+  Values next = runIf(hasMore(), counter, state, state, [&](IRMapping &copies) {
+    Values results = nextVariables(copies);
+    results.append(finish(copies));
+    return results;
+  });
+  for (auto [variable, value] : llvm::zip(variables, next))
+    if (Value update = loop.getTiedLoopYieldedValue(variable)->get();
+        isKnown(update))
+      value = always.lookupOrDefault(update);
+  return next;
 }

@@ -19,6 +19,17 @@ class AmdgpuHooks final : public Hooks {
          b.getStrArrayAttr({"uniform-work-group-size", "true"})});
   }
 
+  /// Or the scheduler would delay reads to save registers that no wave can use.
+  void limitWaves(Emitter &e, unsigned waves,
+                  SmallVectorImpl<Attribute> &attributes) const override {
+    unsigned simds = e.block.waveSize == 64 ? 4 : 2;
+    if (unsigned each = llvm::divideCeil(waves, simds); each < 8)
+      attributes.push_back(e.getStrArrayAttr(
+          {"amdgpu-waves-per-eu",
+           std::to_string(llvm::divideCeil(e.block.warps, 4)) + "," +
+               std::to_string(each)}));
+  }
+
   Value opaque(Emitter &e, Value value) const override {
     return e.assembly(value.getType(), "", "=v,0", value, /*hasEffects=*/false);
   }

@@ -19,6 +19,10 @@ class AmdgpuMatrixHooks final : public MatrixHooks {
   void awaitCopies(Emitter &e, unsigned later, unsigned copies,
                    Value full) const override;
   void separateFromCopies(Operation *access, bool isCopy) const override;
+  Value pinned(Emitter &e, Value value, bool isUniform) const override {
+    return e.assembly(value.getType(), "", isUniform ? "=s,0" : "=v,0", value,
+                      /*hasEffects=*/false);
+  }
 };
 } // namespace
 

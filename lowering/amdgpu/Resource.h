@@ -8,7 +8,7 @@
 #ifndef SYMTILE_LOWERING_AMDGPU_RESOURCE_H
 #define SYMTILE_LOWERING_AMDGPU_RESOURCE_H
 
-#include "lowering/distribute/Emitter.h"
+#include "lowering/matrix/MatrixHooks.h"
 
 namespace symtile {
 
@@ -20,13 +20,23 @@ inline std::pair<Value, Value> throughResource(Emitter &e,
   // Any valid format.
   constexpr uint32_t Format = 7 << 12 | 4 << 15;
   int64_t end = 2 * Half - transfer.bytes;
-  Value resource = e.intrinsic(
-      "amdgcn.make.buffer.rsrc",
-      mlir::LLVM::LLVMPointerType::get(e.getContext(), ResourceSpace),
-      {e.advance(transfer.root, e.getI8Type(), e.i64(-Half)),
-       e.integer(e.getI16Type(), 0), e.i64(end),
-       e.i32(Format)});
-  Value offset = e.add(e.add(transfer.fromRoot, Half), transfer.fromBase);
+  // Made once and hidden, or LLVM would rebuild them on each iteration.
+  auto &[resource, half] = e.resources[{transfer.root, transfer.bytes}];
+  if (!resource) {
+    mlir::OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPointToStart(transfer.root.getParentBlock());
+    resource = e.intrinsic(
+        "amdgcn.make.buffer.rsrc",
+        mlir::LLVM::LLVMPointerType::get(e.getContext(), ResourceSpace),
+        {e.advance(transfer.root, e.getI8Type(), e.i64(-Half)),
+         e.integer(e.getI16Type(), 0), e.i64(end), e.i32(Format)});
+    resource = e.matrixHooks.pinned(e, resource, /*isUniform=*/true);
+    half = e.matrixHooks.pinned(e, e.i32(Half), /*isUniform=*/true);
+  }
+  // Hidden too, or each read would get a counter of its own.
+  Value moved = e.intrinsic("amdgcn.readfirstlane", e.getI32Type(),
+                            e.add(transfer.fromRoot, half));
+  Value offset = e.add(moved, transfer.fromBase);
   if (transfer.mask)
     offset = e.select(transfer.mask, offset, e.i32(end));
   return {resource, offset};

@@ -99,12 +99,13 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
             PointerCastOp, LoadOp, StoreOp, AtomicOp, WaitOp, PollOp,
             WatchdogOp, PeerOffsetOp, IsMappedOp, PutBytesOp, GetBytesOp,
             FenceOp, QuietOp, BarrierOp, PrintOp, AssertOp, CheckPeerOp,
-            BufferOp, SlotOp, StageOp, CopyOp, CopyWindowOp, CommitOp, AwaitOp,
+            BufferOp, StageOp, CopyOp, CopyWindowOp, CommitOp, AwaitOp,
             MultiplyOp, FinishOp>([&](auto typed) { lower(e, typed); })
       .Case([&](ProgramIdOp id) { ask("block_id", e.i32(id.getAxis())); })
       .Case([&](NumProgramsOp n) { ask("num_blocks", e.i32(n.getAxis())); })
       .Case([&](RankOp) { ask("rank", e.state()); })
       .Case([&](WorldSizeOp) { ask("world_size", e.state()); })
+      .Case([](SlotOp) {}) // Its users work out the offset.
       .Case([&](SyncThreadsOp) { e.syncThreads(); })
       .Case([&](CheckWorldOp) { e.exitIfAnyFailed(); })
       .Case([&](func::ReturnOp) {

@@ -57,6 +57,12 @@ LogicalResult Emitter::finish() {
            << target.name << " has " << target.sharedLimit
            << "; use smaller tiles or fewer stages";
   }
+  if (sharedBytes) {
+    SmallVector<Attribute> attributes(function.getPassthroughAttr().getValue());
+    hooks.limitWaves(*this, target.sharedLimit / sharedBytes * block.warps,
+                     attributes);
+    function.setPassthroughAttr(getArrayAttr(attributes));
+  }
   if (target.family == Family::Cpu)
     sharedBytes += abi::CpuLibrarySharedBytes;
   function->setAttr(
@@ -242,6 +248,6 @@ void Emitter::exitIfAnyFailed(Value failed) {
 
 void Emitter::exitIf(Value condition) {
   if (arrivals.count)
-    when(condition, [&] { drainWindows(*this); });
+    when(rarely(condition), [&] { drainWindows(*this); });
   ExitOp::create(*this, condition);
 }

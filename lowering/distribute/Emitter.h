@@ -98,6 +98,8 @@ public:
   /// Set once it has stores that only a drain orders, even at its end.
   bool streams = false;
 
+  /// By argument and size of access; see amdgpu/Resource.h.
+  llvm::DenseMap<std::pair<Value, unsigned>, std::pair<Value, Value>> resources;
   /// What the copy engine's slots need; see Buffers.cpp.
   struct {
     llvm::DenseMap<mlir::Operation *, unsigned> first;

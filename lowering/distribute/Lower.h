@@ -120,7 +120,7 @@ void beginWindows(Emitter &e, mlir::func::FuncOp kernel);
 /// Waits until no copy engine has work for this block.
 void drainWindows(Emitter &e);
 void lower(Emitter &e, BufferOp op);
-void lower(Emitter &e, SlotOp op);
+
 void lower(Emitter &e, StageOp op);
 void lower(Emitter &e, CopyOp op);
 void lower(Emitter &e, CopyWindowOp op);

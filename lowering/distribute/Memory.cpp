@@ -151,6 +151,7 @@ public:
 private:
   static unsigned runOf(Emitter &e, AccessOpInterface op);
   Value masks(unsigned reg, unsigned length) const;
+  Value hiddenMasks(unsigned reg) const;
   /// Whether the whole run is wanted. Null if it always is.
   Value isFull(unsigned reg) const;
   void storeWhole(Value part, Value pointer);
@@ -185,6 +186,15 @@ Value SimdAccess::masks(unsigned reg, unsigned length) const {
   return e.slice(e[op.getMask()], reg, length);
 }
 
+/// With AVX2, LLVM 22.1 reads the whole vector if it finds late that the mask
+/// is all false. So it is never allowed to know.
+Value SimdAccess::hiddenMasks(unsigned reg) const {
+  Value zero =
+      e.assembly(e.getI32Type(), "", "=r,0", e.i32(0), /*hasEffects=*/false);
+  return e.exclusiveOr(masks(reg, pieces.width),
+                       e.splat(e.isNonzero(zero), pieces.width));
+}
+
 Value SimdAccess::isFull(unsigned reg) const {
   if (isUniform)
     return pieces.mask(reg);
@@ -212,9 +222,8 @@ Value SimdAccess::load() {
       part = e.choose(
           e.negate(full),
           [&]() -> Value {
-            return LLVM::MaskedLoadOp::create(e, type, pointer,
-                                              masks(reg, pieces.width),
-                                              e.zero(type), alignment);
+            return LLVM::MaskedLoadOp::create(
+                e, type, pointer, hiddenMasks(reg), e.zero(type), alignment);
           },
           part);
     parts.push_back(e.choose(full, whole, part));
@@ -261,8 +270,8 @@ void SimdAccess::store(Value value) {
       e.when(full, [&] { storeWhole(part, pointer); });
       if (!isUniform)
         e.when(e.negate(full), [&] {
-          LLVM::MaskedStoreOp::create(e, part, pointer,
-                                      masks(reg, pieces.width), alignment);
+          LLVM::MaskedStoreOp::create(e, part, pointer, hiddenMasks(reg),
+                                      alignment);
         });
     }
   });

@@ -117,7 +117,7 @@ void symtile::lower(Emitter &e, PrintOp op) {
 static Value reportFirst(Emitter &e, Operation *op, abi::RecordKind kind,
                          Value bad, StringRef text, ValueRange values) {
   Value failed = e.any(bad);
-  e.when(e.both(failed, e.isOwner(layoutOfOperands(e, op))), [&] {
+  e.when(e.rarely(e.both(failed, e.isOwner(layoutOfOperands(e, op)))), [&] {
     report(e, kind, locatedText(e, text),
            fieldWords(e, text, values, [&](Value vector) {
              return firstChosen(e, bad, vector);

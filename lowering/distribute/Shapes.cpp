@@ -238,6 +238,21 @@ void symtile::lower(Emitter &e, GatherOp op) {
   ArrayRef<int64_t> shape = shapeOf(op.getType());
   uint32_t along = axisBits(shape, op.getAxis());
   unsigned shift = along ? llvm::countr_zero(along) : 0;
+  if (unsigned length = layout.numRegisters(); e.isSimd() && length > 1) {
+    SmallVector<int32_t> own;
+    for (unsigned reg = 0; reg < length; ++reg)
+      own.push_back(static_cast<int32_t>(layout.elementOf(reg)));
+    Value indices =
+        e.add(e.splat(first, length),
+              arith::ConstantOp::create(e, e.getI32VectorAttr(own)));
+    Value at = e.add(e.mask(e.shiftLeft(e[op.getIndices()], shift), along),
+                     e.mask(indices, (elements - 1) & ~along));
+    e.define(op, LLVM::masked_gather::create(
+                     e, source.getType(), e.advance(shared, element, at),
+                     e.integer(VectorType::get(length, e.getI1Type()), 1),
+                     e.zero(source.getType()), e.getI32IntegerAttr(bytes)));
+    return;
+  }
   Values parts;
   for (unsigned reg = 0; reg < layout.numRegisters(); ++reg) {
     Value index = e.at(e[op.getIndices()], reg);

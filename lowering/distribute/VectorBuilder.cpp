@@ -135,6 +135,11 @@ Value VectorBuilder::any(Value conditions) {
   return result;
 }
 
+Value VectorBuilder::rarely(Value condition) {
+  return LLVM::ExpectOp::create(*this, orTrue(condition),
+                                integer(getI1Type(), 0));
+}
+
 void VectorBuilder::when(Value condition, function_ref<void()> body) {
   if (!condition)
     return body();

@@ -59,6 +59,8 @@ public:
   Value either(Value a, Value b);
   Value negate(Value condition);
   Value any(Value conditions);
+  /// The same condition, with the code that it guards moved out of the way.
+  Value rarely(Value condition);
   void when(Value condition, llvm::function_ref<void()> body);
   Value choose(Value condition, llvm::function_ref<Value()> body,
                Value otherwise);

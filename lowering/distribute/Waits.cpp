@@ -35,6 +35,20 @@ describeWord(Emitter &e, AccessOpInterface op, Value address) {
           index};
 }
 
+static bool isOneWordAWave(Emitter &e, const Pieces &pieces) {
+  return pieces.layout.lanes == Layout::scalar(e.block).lanes;
+}
+
+/// Which threads watch a word. Where divergence is slow, its owner's whole wave
+/// does, which is still one access.
+static Value watchers(Emitter &e, const Pieces &pieces, unsigned reg) {
+  if (!e.hooks.divergesSlowly())
+    return pieces.ownerMask(reg);
+  uint32_t copies = pieces.layout.copyBits() & ~(e.block.waveSize - 1);
+  return e.both(pieces.mask(reg),
+                copies ? e.isZero(e.mask(e.thread(), copies)) : Value());
+}
+
 /// Repeats `look` until no word falls short, then acquires; or reports, and the
 /// block exits. `wanted` and `source` have an element for each register.
 static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
@@ -51,6 +65,9 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
     Attempt now = look();
     Value again = e.both(e.any(now.isShort),
                          e.compare(CmpIPredicate::sge, clock[0], e.i64(0)));
+    if (e.hooks.divergesSlowly() && !isOneWordAWave(e, pieces))
+      again = e.isNonzero(
+          e.call("any_lane", e.getI32Type(), e.resize(again, e.getI32Type())));
     scf::ConditionOp::create(
         e, again, ValueRange{clock[0], now.data, now.seen, now.isShort});
   };
@@ -62,26 +79,26 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
   Value clock = loop.getResult(0), isShort = loop.getResult(3);
   Value failed = e.any(isShort);
 
-  e.when(
-      e.both(failed, e.compare(CmpIPredicate::eq, clock, e.i64(abi::TimedOut))),
-      [&] {
-        Values addresses, values;
-        for (auto [word, reg] : llvm::enumerate(pieces.starts())) {
-          e.call("blame", {},
-                 {e.state(),
-                  e.select(e.at(isShort, word), e.at(source, reg), e.i32(-1))});
-          addresses.push_back(e.addressOf(pieces.pointer(reg)));
-          values.push_back(e.toWord(e.at(wanted, reg)));
-        }
-        auto [name, shown] =
-            describeWord(e, op, firstChosen(e, isShort, e.join(addresses)));
-        report(
-            e, abi::RecordKind::Timeout,
-            locatedText(e, "waited for " + name + complaint + ", in " +
-                               op->getParentOfType<func::FuncOp>().getName()),
-            {shown, firstChosen(e, isShort, loop.getResult(2)),
-             firstChosen(e, isShort, e.join(values))});
-      });
+  e.when(e.rarely(e.both(failed, e.compare(CmpIPredicate::eq, clock,
+                                           e.i64(abi::TimedOut)))),
+         [&] {
+           Values addresses, values;
+           for (auto [word, reg] : llvm::enumerate(pieces.starts())) {
+             e.call("blame", {},
+                    {e.state(), e.select(e.at(isShort, word), e.at(source, reg),
+                                         e.i32(-1))});
+             addresses.push_back(e.addressOf(pieces.pointer(reg)));
+             values.push_back(e.toWord(e.at(wanted, reg)));
+           }
+           auto [name, shown] =
+               describeWord(e, op, firstChosen(e, isShort, e.join(addresses)));
+           report(e, abi::RecordKind::Timeout,
+                  locatedText(
+                      e, "waited for " + name + complaint + ", in " +
+                             op->getParentOfType<func::FuncOp>().getName()),
+                  {shown, firstChosen(e, isShort, loop.getResult(2)),
+                   firstChosen(e, isShort, e.join(values))});
+         });
   e.when(e.isOwner(pieces.layout), [&] { e.call("observed", {}); });
   e.exitIfAnyFailed(failed);
   return loop.getResult(1);
@@ -93,7 +110,7 @@ static Value observe(Emitter &e, const Pieces &pieces, unsigned reg) {
                   {e.addressOf(pieces.pointer(reg)),
                    e.i32(pieces.element.getIntOrFloatBitWidth() / 8)});
   };
-  return e.choose(pieces.ownerMask(reg), read, e.i64(0));
+  return e.choose(watchers(e, pieces, reg), read, e.i64(0));
 }
 
 void symtile::lower(Emitter &e, WaitOp op) {
@@ -103,7 +120,7 @@ void symtile::lower(Emitter &e, WaitOp op) {
     Values seen, isShort;
     for (unsigned reg : pieces.starts()) {
       seen.push_back(observe(e, pieces, reg));
-      isShort.push_back(e.both(pieces.ownerMask(reg),
+      isShort.push_back(e.both(watchers(e, pieces, reg),
                                e.compare(CmpIPredicate::ult, seen.back(),
                                          e.toWord(e.at(wanted, reg)))));
     }
@@ -120,7 +137,7 @@ void symtile::lower(Emitter &e, PollOp op) {
   auto look = [&] {
     Values data, seen, isShort;
     for (unsigned reg : pieces.starts()) {
-      Value mask = pieces.ownerMask(reg);
+      Value mask = watchers(e, pieces, reg);
       data.push_back(pieces.width == 1
                          ? e.join(observe(e, pieces, reg))
                          : pieces.load(pieces.pointer(reg), mask, true));

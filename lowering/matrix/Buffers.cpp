@@ -17,13 +17,6 @@ static bool isReadInBackground(Value buffer) {
 
 void symtile::lower(Emitter &e, BufferOp op) {
   e.reserveShared(rangeOf(op).end);
-  e.mapping.map(op.getResult(), e.i32(rangeOf(op).begin));
-}
-
-void symtile::lower(Emitter &e, SlotOp op) {
-  Value offset = arith::MulIOp::create(e, e[op.getIndex()],
-                                       e.i32(slotBytesOf(op.getType())));
-  e.mapping.map(op.getResult(), e.add(e[op.getRing()], offset));
 }
 
 void symtile::lower(Emitter &e, StageOp op) {
@@ -104,7 +97,8 @@ void symtile::lower(Emitter &e, CopyWindowOp op) {
                          spreadBits(y, axisBits(tile.getShape(), 1 - axis));
         e.matrixHooks.copyBox(
             e, {op, e.add(e[op.getOuter()], y), e.add(e[op.getInner()], x),
-                e.add(e[op.getBuffer()], placeOf(type, index)), arrival});
+                e.add(offsetOf(e, op.getBuffer()), placeOf(type, index)),
+                arrival});
       }
   };
   e.when(e.isZero(e.wave()), [&] {

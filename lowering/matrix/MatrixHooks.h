@@ -38,6 +38,10 @@ public:
   }
   /// Lets those multiplies see what this thread has put in shared memory.
   virtual void publish(Emitter &e) const {}
+  /// The same value, which LLVM will keep and not compute again.
+  virtual Value pinned(Emitter &e, Value value, bool isUniform) const {
+    return value;
+  }
   /// Of an offset in shared memory, as a descriptor counts.
   virtual Value describedAddress(Emitter &e, Value offset) const {
     return offset;

@@ -164,7 +164,7 @@ Value Product::descriptor(unsigned side, const Layout &layout) {
   SmallVector<uint32_t> places{0, 0};
   for (uint32_t basis : llvm::drop_begin(layout.warps, 2))
     places.push_back(placeOf(type, basis));
-  Value start = e.add(e[operand(side)], e.image(e.wave(), places));
+  Value start = e.add(offsetOf(e, operand(side)), e.image(e.wave(), places));
   Value address = e.mask(e.matrixHooks.describedAddress(e, start), 0x3FFFF);
 
   uint64_t width = panelBytesOf(type);

@@ -8,11 +8,23 @@
 using namespace mlir;
 using namespace symtile;
 
+Value symtile::slotOffsetOf(Emitter &e, Value buffer) {
+  auto slot = buffer.getDefiningOp<SlotOp>();
+  if (!slot)
+    return e.i32(0);
+  return arith::MulIOp::create(e, e[slot.getIndex()],
+                               e.i32(slotBytesOf(slot.getType())));
+}
+
+Value symtile::offsetOf(Emitter &e, Value buffer) {
+  return e.add(slotOffsetOf(e, buffer), rangeOf(ownerOf(buffer)).begin);
+}
+
 SharedMatrix::SharedMatrix(Emitter &e, Value buffer, const Layout &layout,
                            Value moved)
     : e(e), type(cast<BufferType>(buffer.getType())), layout(layout),
-      start(e[buffer]), moved(moved),
-      element(e.lowerType(type.getElementType())),
+      start(rangeOf(ownerOf(buffer)).begin), slot(slotOffsetOf(e, buffer)),
+      moved(moved), element(e.lowerType(type.getElementType())),
       size(element.getIntOrFloatBitWidth() / 8) {
   for (unsigned place = size; place < (e.isSimd() ? BankBytes : VectorBytes);
        place *= 2) {
@@ -35,6 +47,24 @@ unsigned SharedMatrix::padded(unsigned place) const {
   return place + place / RunBytes * type.getPadding();
 }
 
+Value SharedMatrix::inFirstSlot(const Layout &places, uint32_t place) {
+  // Before the loop and in one register, or LLVM adds its parts up each time.
+  OpBuilder::InsertionGuard guard(e);
+  Operation *holder = e.getBlock()->getParentOp();
+  auto loop =
+      isa<scf::ForOp>(holder) ? holder : holder->getParentOfType<scf::ForOp>();
+  if (loop && !moved)
+    e.setInsertionPoint(loop);
+  Value own = e.exclusiveOr(e.threadImage(places), e.i32(place));
+  if (moved)
+    return e.sharedAt(e.add(e.exclusiveOr(own, moved), start));
+  if (unsigned padding = type.getPadding())
+    own = e.add(own, e.shiftLeft(e.shiftRight(own, llvm::Log2_32(RunBytes)),
+                                 llvm::Log2_32(padding)));
+  return e.matrixHooks.pinned(e, e.sharedAt(e.add(own, start)),
+                              layout.lanes == Layout::scalar(e.block).lanes);
+}
+
 Value SharedMatrix::pointer(unsigned reg) {
   Layout places =
       layout.relabel([&](uint32_t index) { return placeOf(type, index); });
@@ -44,15 +74,8 @@ Value SharedMatrix::pointer(unsigned reg) {
     overlap |= place;
   uint32_t place = places.elementOf(reg);
   Value &base = bases[place & overlap];
-  if (!base) {
-    Value own = e.exclusiveOr(e.threadImage(places), e.i32(place & overlap));
-    if (moved)
-      own = e.exclusiveOr(own, moved);
-    if (unsigned padding = type.getPadding())
-      own = e.add(own, e.shiftLeft(e.shiftRight(own, llvm::Log2_32(RunBytes)),
-                                   llvm::Log2_32(padding)));
-    base = e.sharedAt(e.add(start, own));
-  }
+  if (!base)
+    base = e.advance(inFirstSlot(places, place & overlap), e.getI8Type(), slot);
   return e.advance(base, e.getI8Type(), e.i32(padded(place & ~overlap)));
 }
 

@@ -8,6 +8,10 @@
 
 namespace symtile {
 
+/// Where a buffer or slot starts: in its ring, and in shared memory.
+Value slotOffsetOf(Emitter &e, Value buffer);
+Value offsetOf(Emitter &e, Value buffer);
+
 /// Reaches the elements that a layout gives this thread, in the widest vectors
 /// that the buffer allows. Each is read when it is first asked for.
 class SharedMatrix {
@@ -32,12 +36,14 @@ private:
   /// The read that holds a register, and the register's position in it.
   std::pair<Value, unsigned> find(unsigned reg);
   bool isOneRun(unsigned count) const;
+  Value inFirstSlot(const Layout &places, uint32_t place);
   unsigned padded(unsigned place) const;
 
   Emitter &e;
   BufferType type;
   Layout layout;
-  Value start, moved;
+  unsigned start;
+  Value slot, moved;
   mlir::Type element;
   unsigned size;
   /// The bits of the register number that count through one vector.

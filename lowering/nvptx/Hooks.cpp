@@ -35,7 +35,9 @@ class NvptxHooks final : public Hooks {
     attributes.push_back(
         b.getStrArrayAttr({"nvvm.reqntid", std::to_string(threads)}));
   }
+  bool divergesSlowly() const override { return true; }
   Value opaque(Emitter &e, Value value) const override {
+
     return e.assembly(value.getType(), "mov.b64 $0, $1;", "=l,l", value,
                       /*hasEffects=*/false);
   }

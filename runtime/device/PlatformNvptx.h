@@ -51,11 +51,15 @@ SYMTILE_ENTRY void symtile_sync_threads() {
     __syncthreads();
 }
 
+SYMTILE_ENTRY uint32_t symtile_any_lane(uint32_t vote) {
+  return __nvvm_vote_any_sync(~0U, vote != 0);
+}
+
 SYMTILE_ENTRY uint32_t symtile_vote(uint32_t vote) {
   if (symtile::device::blockThreads() > 32)
     return __nvvm_bar0_or(static_cast<int>(vote));
   symtile_sync_threads();
-  return __nvvm_vote_any_sync(~0U, vote != 0);
+  return symtile_any_lane(vote);
 }
 
 SYMTILE_ENTRY uint32_t symtile_shuffle_xor(uint32_t value, uint32_t mask) {

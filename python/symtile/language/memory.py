@@ -42,8 +42,8 @@ def load(
     if isinstance(pointer, BlockPointer):
         _refuse_masks(mask, other)
         other = padding(padding_option, pointer.base)
-        hints = cache_modifier, eviction_policy, volatile
-        loaded = load(*pointer.elements(boundary_check), other, (), "", *hints)
+        at, mask = pointer.elements(boundary_check)
+        loaded = load(at, mask, other, (), "", cache_modifier, eviction_policy, volatile)
         return pointer.marked(loaded, boundary_check) if other is None else loaded
     _refuse_block_pointer_options(boundary_check, padding_option)
     static_choice(cache_modifier, "cache_modifier", ("", None, ".ca", ".cg", ".cs", ".cv"))

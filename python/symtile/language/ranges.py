@@ -42,7 +42,7 @@ class static_range(_Bounds):
 
 
 class range(_Bounds):
-    """Python's range, for a loop that runs on the device. Of Triton's hints, `num_stages` counts."""
+    """Python's range, for a loop on the device. Of Triton's hints, only `num_stages` counts."""
 
     def __init__(
         self,
