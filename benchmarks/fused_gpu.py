@@ -103,7 +103,7 @@ def _ways(
 
     def in_turn(_: int) -> None:
         if case.gathers:
-            copy(_all_gather, a, between, a.numel(), 32768)
+            copy(_all_gather, a, between, a.numel(), 16384)
         matmul(*plain)
         if not case.gathers:
             copy(_reduce_scatter, between, out, out.numel(), 8192)
@@ -121,27 +121,33 @@ def _ways(
 def _run_rank(world: st.World, case: Case) -> list[Trial]:
     a, b, exact = case.shards(world.rank)
     out = torch.empty_like(exact, dtype=torch.bfloat16)
+
+    def check() -> bool:
+        # torch loads its kernels on first use, which must not happen while a rank is waiting.
+        world.barrier()
+        return all(world.all_gather_object(is_product(out, exact, case.a.shape[1])))
+
     correct = []
     for key, way in _ways(world, case, a, b, out).items():
         # The product alone was checked as a part of the way before it.
         if key[0] != ALONE:
             out.fill_(torch.nan)
-        # torch loads its kernels on first use, which must not happen while a rank is waiting.
         world.barrier()
         way(0)
-        world.barrier()
-        correct.append(all(world.all_gather_object(is_product(out, exact, case.a.shape[1]))))
+        correct.append(check())
         with case.lock:
             graph = capture(way, _ROUNDS)
             case.graphs.setdefault(key, []).append((graph, torch.cuda.current_stream()))
         world.barrier()
-    results = []
-    if world.rank == 0:
-        times = time_in_turn(list(case.graphs.values()))
-        for key, seconds, right in zip(case.graphs, times, correct, strict=True):
-            results.append(Trial(case.name, *key, seconds / _ROUNDS, right))
-        case.graphs.clear()
-    world.barrier()
+    times = time_in_turn(list(case.graphs.values())) if world.rank == 0 else []
+    still_right = check()
+    if world.rank:
+        return []
+    results = [
+        Trial(case.name, *key, seconds / _ROUNDS, right and still_right)
+        for key, seconds, right in zip(case.graphs, times, correct, strict=True)
+    ]
+    case.graphs.clear()
     return results
 
 

@@ -28,8 +28,8 @@ class Tiling(NamedTuple):
 # For many rows and for few, with 16-bit operands; then for float32.
 _HOPPER = Tiling(128, 256, 64, 8, 4), Tiling(64, 128, 128, 4, 4), Tiling(128, 64, 16, 8, 2)
 _INSTINCT = Tiling(256, 128, 64, 8), Tiling(64, 64, 128, 4), Tiling(128, 128, 32, 8)
-_RADEON = Tiling(128, 128, 32, 8), Tiling(64, 64, 64, 4), Tiling(64, 64, 16, 8)
-_CPU = Tiling(64, 64, 128)
+_RADEON = Tiling(128, 64, 32, 8), Tiling(64, 64, 32, 4), Tiling(64, 64, 16, 8)
+_CPU = Tiling(256, 256, 64), Tiling(64, 64, 128)
 _FEW_ROWS = 256
 _VECTOR_BYTES = 16
 # More than this in each thread would take registers from the accumulator.
@@ -53,13 +53,14 @@ def choose_tiling(given: Tiling | None, target: str, itemsize: int, rows: int) -
         _check(given)
         return given
     if target == "cpu":
-        return _CPU
+        return _CPU[rows <= _FEW_ROWS]
     gpu = target.removeprefix("cpu:")
     many, few, single = _HOPPER if gpu == "sm_90" else _INSTINCT if "gfx9" in gpu else _RADEON
     if itemsize == 4:
         return single
     tiling = few if rows <= _FEW_ROWS else many
-    return tiling._replace(depth=tiling.depth * 2 // itemsize)
+    # Elsewhere FP8 may be widened on its way to shared memory, and twice the depth would not fit.
+    return tiling._replace(depth=2 * tiling.depth) if gpu == "sm_90" and itemsize == 1 else tiling
 
 
 def with_carry(tiling: Tiling, target: str, rows: int, row_bytes: int) -> Tiling:

@@ -18,7 +18,8 @@ def check(function, cases, tiling=SMALL, dtype=None, **settings):
         outs = [getattr(fused, function)(world, *pair, tiling=tiling) for pair in pairs]
         return [out.numpy() for out in outs]
 
-    results = st.spawn(main, len(cases[0]), **settings)
+    # Threads compile each kernel once, where processes would each do it.
+    results = st.spawn(main, len(cases[0]), threads=True, **settings)
     for at, case in enumerate(cases):
         assert_same([outs[at] for outs in results], expected(function, case, dtype))
 
@@ -37,7 +38,7 @@ def test_empty_and_whole_tiles(target, timeout, function):
 
 
 @every_function
-@pytest.mark.parametrize("ranks", [1, 2, 5, 8])
+@pytest.mark.parametrize("ranks", [1, 5, 8])
 def test_any_number_of_ranks(timeout, function, ranks):
     cases = [operands(ranks, *shape) for shape in [(43, 150, 133), (3, 5, 7)]]
     check(function, cases, timeout=timeout)
@@ -63,6 +64,11 @@ def test_ranks_need_not_have_the_same_grid(monkeypatch, timeout, function, block
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_default_tilings(target, timeout, function, dtype):
     check(function, [operands(2, 20, 48, 32, dtype)], tiling=None, timeout=timeout)
+
+
+@every_function
+def test_the_default_tiling_for_many_rows(timeout, function):
+    check(function, [operands(2, 300, 270, 70)], tiling=None, timeout=timeout)
 
 
 @every_function
