@@ -38,7 +38,7 @@ def _all_gather(shard, gathered, size, BLOCK: sl.constexpr):
     for start in range(sl.program_id(0) * BLOCK, size, sl.num_programs(0) * BLOCK):
         at = start + sl.arange(0, BLOCK)
         values = sl.load(shard + at, mask=at < size)
-        for step in sl.static_range(RANKS):
+        for step in range(RANKS):
             peer = (sl.rank() + step) % RANKS
             sl.put(gathered + sl.rank() * size + at, values, peer, mask=at < size)
     sl.barrier()
@@ -103,7 +103,7 @@ def _ways(
 
     def in_turn(_: int) -> None:
         if case.gathers:
-            copy(_all_gather, a, between, a.numel(), 16384)
+            copy(_all_gather, a, between, a.numel(), 32768)
         matmul(*plain)
         if not case.gathers:
             copy(_reduce_scatter, between, out, out.numel(), 8192)
