@@ -38,7 +38,7 @@ def _all_gather(shard, gathered, size, BLOCK: sl.constexpr):
     for start in range(sl.program_id(0) * BLOCK, size, sl.num_programs(0) * BLOCK):
         at = start + sl.arange(0, BLOCK)
         values = sl.load(shard + at, mask=at < size)
-        for step in sl.static_range(RANKS):
+        for step in range(RANKS):
             peer = (sl.rank() + step) % RANKS
             sl.put(gathered + sl.rank() * size + at, values, peer, mask=at < size)
     sl.barrier()
@@ -121,27 +121,33 @@ def _ways(
 def _run_rank(world: st.World, case: Case) -> list[Trial]:
     a, b, exact = case.shards(world.rank)
     out = torch.empty_like(exact, dtype=torch.bfloat16)
+
+    def check() -> bool:
+        # torch loads its kernels on first use, which must not happen while a rank is waiting.
+        world.barrier()
+        return all(world.all_gather_object(is_product(out, exact, case.a.shape[1])))
+
     correct = []
     for key, way in _ways(world, case, a, b, out).items():
         # The product alone was checked as a part of the way before it.
         if key[0] != ALONE:
             out.fill_(torch.nan)
-        # torch loads its kernels on first use, which must not happen while a rank is waiting.
         world.barrier()
         way(0)
-        world.barrier()
-        correct.append(all(world.all_gather_object(is_product(out, exact, case.a.shape[1]))))
+        correct.append(check())
         with case.lock:
             graph = capture(way, _ROUNDS)
             case.graphs.setdefault(key, []).append((graph, torch.cuda.current_stream()))
         world.barrier()
-    results = []
-    if world.rank == 0:
-        times = time_in_turn(list(case.graphs.values()))
-        for key, seconds, right in zip(case.graphs, times, correct, strict=True):
-            results.append(Trial(case.name, *key, seconds / _ROUNDS, right))
-        case.graphs.clear()
-    world.barrier()
+    times = time_in_turn(list(case.graphs.values())) if world.rank == 0 else []
+    still_right = check()
+    if world.rank:
+        return []
+    results = [
+        Trial(case.name, *key, seconds / _ROUNDS, right and still_right)
+        for key, seconds, right in zip(case.graphs, times, correct, strict=True)
+    ]
+    case.graphs.clear()
     return results
 
 
