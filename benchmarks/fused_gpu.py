@@ -17,7 +17,7 @@ from symtile import fused
 from symtile.benchmarks.report import Row
 from symtile.benchmarks.timing import Step, capture
 from symtile.benchmarks.trials import OURS, Trial, compare, is_product, time_in_turn
-from symtile.fused import local
+from symtile.fused import Tiling, local
 from symtile.fused.operands import factors
 from symtile.fused.products import matmul
 from symtile.fused.tiling import choose_tiling
@@ -27,7 +27,8 @@ ALONE, IN_TURN = "no communication", "in turn"
 _ROUNDS = 3
 # For the library's workspace and the baseline's buffer.
 _HEAP_BYTES = 5 << 28
-_CARRIES = None, 0, 8
+# What is tried beside the default tiling.
+_CHANGES: list[dict[str, Any]] = [{}, {"group": 4}, {"group": 4, "carry": 0}]
 _COPY_WARPS = 16
 
 
@@ -101,21 +102,26 @@ def _ways(
         budget = kernel.prepare(*arguments, num_warps=_COPY_WARPS)
         kernel[min(blocks, budget)](*arguments, num_warps=_COPY_WARPS)
 
-    def in_turn(_: int) -> None:
+    def alone(tiling: Tiling, _: int) -> None:
+        matmul(*plain, tiling=tiling)
+
+    def in_turn(tiling: Tiling, at: int) -> None:
         if case.gathers:
             copy(_all_gather, a, between, a.numel(), 32768)
-        matmul(*plain)
+        alone(tiling, at)
         if not case.gathers:
             copy(_reduce_scatter, between, out, out.numel(), 8192)
 
-    def together(carry: int | None, _: int) -> None:
+    def together(tiling: Tiling, _: int) -> None:
         function = fused.all_gather_matmul if case.gathers else fused.matmul_reduce_scatter
-        function(world, a, b, out, tiling=tiling._replace(carry=carry))
+        function(world, a, b, out, tiling=tiling)
 
-    ways: dict[tuple[str, str], Step] = {
-        (OURS, f"carry={carry}"): functools.partial(together, carry) for carry in _CARRIES
+    return {
+        (side, str(change)): functools.partial(way, tiling._replace(**change))
+        for side, way in ((OURS, together), (IN_TURN, in_turn), (ALONE, alone))
+        for change in _CHANGES
+        if side == OURS or "carry" not in change
     }
-    return ways | {(IN_TURN, ""): in_turn, (ALONE, ""): lambda _: matmul(*plain)}
 
 
 def _run_rank(world: st.World, case: Case) -> list[Trial]:

@@ -86,15 +86,14 @@ def CopyOp : Symtile_Op<"copy", [AccessOpInterface]> {
 def CopyWindowOp : Symtile_Op<"copy_window"> {
   let summary = "(internal) The same, by a copy engine and a launch's tensor map";
   let description = [{
-    The map is that of runtime/driver/TensorMap.h. With `fence`, the copy sees
+    The map is that of runtime/driver/Device.h. If `fence`, the copy sees
     all that the block has seen.
   }];
   let arguments = (ins Symtile_Pointer:$base, I32:$outer, I32:$inner,
-                       Symtile_Buffer:$buffer,
-                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<7>]>:$map,
-                       UnitAttr:$fence);
+                       Symtile_Buffer:$buffer, I1:$fence,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<7>]>:$map);
   let assemblyFormat = [{
-    (`fence` $fence^)? $base `[` $outer `,` $inner `]` `into` $buffer `map` $map
+    $base `[` $outer `,` $inner `]` `into` $buffer `fence` $fence `map` $map
   }] # signature;
 }
 

@@ -88,10 +88,12 @@ Operation *LoopEffects::obstacleTo(Operation *op) const {
   Value base = op->getOperand(0);
   if (Operation *obstacle = wall ? wall : writerOf(base))
     return obstacle;
-  // A wait says nothing of an array that neither a peer nor this kernel writes.
-  bool isConstant = !mayBeSymmetric(base) && !written.contains(rootOf(base)) &&
-                    !written.contains(Value());
-  return isConstant ? nullptr : guard;
+  return isConstant(base) ? nullptr : guard;
+}
+
+bool LoopEffects::isConstant(Value base) const {
+  return !mayBeSymmetric(base) && !written.contains(rootOf(base)) &&
+         !written.contains(Value());
 }
 
 Operation *LoopEffects::extend(Slice &slice, Operation *op) const {

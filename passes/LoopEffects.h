@@ -26,6 +26,12 @@ public:
   /// that does. Empty if they have to stay.
   llvm::ArrayRef<mlir::Operation *> movingWaits() const { return waits; }
 
+  /// Whether the loop has an op that no load may pass.
+  bool hasWall() const { return wall; }
+  /// Whether neither a peer nor this kernel writes the array. A wait says
+  /// nothing of such an array.
+  bool isConstant(mlir::Value base) const;
+
   /// Adds `value` and what it is computed from. Returns the op that forbids
   /// running those early, or null.
   mlir::Operation *extend(Slice &slice, mlir::Value value) const;

@@ -59,10 +59,14 @@ RemoteAccess::RemoteAccess(AccessOpInterface op, Value fullPeer, bool useProxy)
   auto where = [&](Value condition) {
     return b.both(op.getMask(), b.stretch(condition, shape));
   };
-  if (!op->hasAttr(CheckedAttr))
-    CheckPeerOp::create(
-        b, where(b.compareWithWorld(arith::CmpIPredicate::uge, peer)),
-        b.stretch(peer, shape));
+  if (!op->hasAttr(CheckedAttr)) {
+    OpBuilder::InsertionGuard guard(b);
+    Value outside = b.compareWithWorld(arith::CmpIPredicate::uge, peer);
+    // One good peer saves looking through the mask.
+    if (!isTile(peer.getType()) && isTile(shape) && op.getMask())
+      b.setInsertionPointToStart(scf::IfOp::create(b, outside).thenBlock());
+    CheckPeerOp::create(b, where(outside), b.stretch(peer, shape));
+  }
 
   Value direct = b.compareWithWorld(arith::CmpIPredicate::ult, peer);
   if (useProxy) {

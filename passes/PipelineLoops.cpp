@@ -1,6 +1,7 @@
 //===- PipelineLoops.cpp - Fetches a dot's operands ahead of time ---------===//
 
 #include "dialect/Buffer.h"
+#include "passes/FillEarly.h"
 #include "passes/RunAhead.h"
 #include "passes/TensorMaps.h"
 
@@ -36,7 +37,7 @@ public:
   Pipeliner(scf::ForOp loop, const PipelineLoopsOptions &options,
             unsigned &freeArrivals)
       : loop(loop), options(options), freeArrivals(freeArrivals), effects(loop),
-        b(loop.getLoc(), loop) {}
+        variables(loop), b(loop.getLoc(), loop) {}
   /// Returns whether the loop changed.
   bool run();
 
@@ -46,16 +47,15 @@ private:
   void chooseStages();
   MultiplyOp multiplyInFlight();
   void emitStreams();
-  void emitCopies(IRMapping &copies, Value index, bool fence);
+  void emitCopies(IRMapping &copies, Value index, Value isFirst);
   void emitPrefetch(Operation *multiply, const Prefetch &prefetch);
-  /// Adds variables to the loop. Their next values go to `yields`.
-  Values carry(ValueRange initial);
-  void rebuildLoop();
+  Operation *finishLoop();
 
   scf::ForOp loop;
   const PipelineLoopsOptions &options;
   unsigned &freeArrivals;
   LoopEffects effects;
+  NewVariables variables;
   ImplicitLocOpBuilder b;
   unsigned stages = 0;
   bool stagesAreGiven = false;
@@ -64,7 +64,7 @@ private:
   /// By the multiply that needs them.
   llvm::MapVector<Operation *, Prefetch> prefetches;
   llvm::SmallPtrSet<Operation *, 4> seenLoads;
-  Values inits, yields;
+  scf::ForOp prologue;
   /// Loads, and the variables that replace them.
   SmallVector<std::pair<Value, Value>> prefetched;
   MultiplyOp inFlight;
@@ -160,14 +160,21 @@ MultiplyOp Pipeliner::multiplyInFlight() {
   return overlaps ? multiply : MultiplyOp();
 }
 
-Values Pipeliner::carry(ValueRange initial) {
-  llvm::append_range(inits, initial);
-  return llvm::map_to_vector(initial, [&](Value value) -> Value {
-    return loop.getBody()->addArgument(value.getType(), loop.getLoc());
-  });
-}
-
-void Pipeliner::emitCopies(IRMapping &copies, Value index, bool fence) {
+void Pipeliner::emitCopies(IRMapping &copies, Value index, Value isFirst) {
+  // A fence is slow, so there is one only where there may be new data to see.
+  Value never = arith::ConstantIntOp::create(b, 0, 1),
+        fence = isFirst ? isFirst : never;
+  for (Operation *holder : effects.movingWaits()) {
+    auto branch = dyn_cast<scf::IfOp>(holder);
+    fence = b.createOrFold<arith::OrIOp>(
+        fence, branch && !branch.elseBlock()
+                   ? copies.lookupOrDefault(branch.getCondition())
+                   : arith::ConstantIntOp::create(b, 1, 1));
+  }
+  if (llvm::all_of(streams, [&](Stream &stream) {
+        return effects.isConstant(stream.load.getBase());
+      }))
+    fence = never;
   auto now = [&](Value value) {
     return value ? copies.lookupOrDefault(value) : value;
   };
@@ -176,7 +183,7 @@ void Pipeliner::emitCopies(IRMapping &copies, Value index, bool fence) {
     Value slot = SlotOp::create(b, ring, index);
     if (window) {
       window->copy(b, now(window->outer), now(window->inner), slot,
-                   std::exchange(fence, false));
+                   std::exchange(fence, never));
       continue;
     }
     CopyOp::create(b, now(load.getBase()), now(load.getOffsets()), slot,
@@ -191,9 +198,9 @@ void Pipeliner::emitStreams() {
   chooseStages();
   inFlight = multiplyInFlight();
   RunAhead ahead(b, loop, streamSlice);
-  auto into = [&](Value index, bool fence) {
-    return [this, index, fence](IRMapping &copies) {
-      emitCopies(copies, index, fence);
+  auto into = [&](Value index, Value isFirst = {}) {
+    return [this, index, isFirst](IRMapping &copies) {
+      emitCopies(copies, index, isFirst);
       return Values();
     };
   };
@@ -212,15 +219,18 @@ void Pipeliner::emitStreams() {
                                    stages, IntegerAttr());
   Value zero = number(0), one = number(1), last = number(stages - 1);
   SyncThreadsOp::create(b);
-  auto prologue = scf::ForOp::create(b, zero, last, one, ahead.start());
+  prologue = scf::ForOp::create(b, zero, last, one, ahead.start());
   b.setInsertionPointToStart(prologue.getBody());
+  Value filled = prologue.getInductionVar();
+  Value isFirst =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::eq, filled, zero);
   scf::YieldOp::create(b,
-                       committed(ahead.stepBefore(
-                           prologue.getRegionIterArgs(),
-                           into(prologue.getInductionVar(), /*fence=*/true))));
+                       committed(ahead.stepBefore(prologue.getRegionIterArgs(),
+                                                  into(filled, isFirst))));
   b.setInsertionPoint(loop);
-  Values state = carry(ahead.keepLead(prologue.getResults()));
-  Value index = carry(zero).front(), before = carry(last).front();
+  Values state = variables.add(ahead.keepLead(prologue.getResults()));
+  Value index = variables.add(zero).front(),
+        before = variables.add(last).front();
 
   b.setInsertionPointToStart(loop.getBody());
   Values slots;
@@ -244,9 +254,8 @@ void Pipeliner::emitStreams() {
     after = arith::SelectOp::create(
         b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, index, last),
         zero, arith::AddIOp::create(b, index, one));
-  yields.append(committed(
-      ahead.step(state, into(before, !effects.movingWaits().empty()))));
-  yields.append({after, index});
+  variables.yield(committed(ahead.step(state, into(before))));
+  variables.yield({after, index});
 }
 
 void Pipeliner::emitPrefetch(Operation *multiply, const Prefetch &prefetch) {
@@ -257,38 +266,29 @@ void Pipeliner::emitPrefetch(Operation *multiply, const Prefetch &prefetch) {
         loaded, [&](Value value) { return copies.lookup(value); });
   };
   b.setInsertionPoint(loop);
-  Values state = carry(ahead.keepLead(ahead.stepBefore(ahead.start(), finish)));
+  Values state =
+      variables.add(ahead.keepLead(ahead.stepBefore(ahead.start(), finish)));
   for (auto [load, variable] :
        llvm::zip(loaded, ArrayRef(state).take_back(loaded.size())))
     prefetched.emplace_back(load, variable);
   // After the barrier that the multiply needs, which could wait for the loads.
   b.setInsertionPoint(multiply);
   SyncThreadsOp::create(b);
-  yields.append(ahead.step(state, finish));
+  variables.yield(ahead.step(state, finish));
 }
 
-/// The body already has the new variables.
-void Pipeliner::rebuildLoop() {
-  b.setInsertionPoint(loop);
-  Values all = loop.getInitArgs();
-  all.append(inits);
-  auto rebuilt =
-      scf::ForOp::create(b, loop.getLowerBound(), loop.getUpperBound(),
-                         loop.getStep(), all, nullptr, loop.getUnsignedCmp());
-  rebuilt.getRegion().takeBody(loop.getRegion());
-  Operation *yield = rebuilt.getBody()->getTerminator();
-  yield->insertOperands(yield->getNumOperands(), yields);
-  loop.replaceAllUsesWith(
-      rebuilt.getResults().take_front(loop.getNumResults()));
-  loop.erase();
+/// Returns the op after which nothing reads the rings.
+Operation *Pipeliner::finishLoop() {
+  scf::ForOp rebuilt = variables.finish();
   if (!inFlight)
-    return;
+    return rebuilt;
   b.setInsertionPointAfter(rebuilt);
   Value sum =
       rebuilt.getTiedLoopResult(cast<BlockArgument>(inFlight.getAddend()));
   auto finish = FinishOp::create(
       b, sum, Values{ownerOf(inFlight.getLhs()), ownerOf(inFlight.getRhs())});
   sum.replaceAllUsesExcept(finish, finish);
+  return finish;
 }
 
 bool Pipeliner::run() {
@@ -307,6 +307,11 @@ bool Pipeliner::run() {
   if (streams.empty() && prefetches.empty())
     return false;
 
+  std::optional<LoopEffects> outerEffects;
+  if (auto outer = dyn_cast<scf::ForOp>(loop->getParentOp());
+      outer && prefetches.empty())
+    outerEffects.emplace(outer);
+
   // The waits go with whatever runs first.
   Slice &leader =
       streams.empty() ? prefetches.front().second.slice : streamSlice;
@@ -323,7 +328,12 @@ bool Pipeliner::run() {
     wait->erase();
   for (Stream &stream : streams)
     stream.stage.erase();
-  rebuildLoop();
+  Operation *drained = finishLoop();
+  if (outerEffects)
+    fillEarly(prologue, drained,
+              llvm::map_to_vector(streams,
+                                  [](Stream &stream) { return stream.ring; }),
+              *outerEffects, options.sharedLimit);
   return true;
 }
 

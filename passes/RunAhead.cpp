@@ -104,3 +104,26 @@ Values RunAhead::step(ValueRange state, Finish finish) {
       value = always.lookupOrDefault(update);
   return next;
 }
+
+Values NewVariables::add(ValueRange initial) {
+  llvm::append_range(inits, initial);
+  return llvm::map_to_vector(initial, [&](Value value) -> Value {
+    return loop.getBody()->addArgument(value.getType(), loop.getLoc());
+  });
+}
+
+scf::ForOp NewVariables::finish() {
+  ImplicitLocOpBuilder b(loop.getLoc(), loop);
+  Values all = loop.getInitArgs();
+  all.append(inits);
+  auto rebuilt =
+      scf::ForOp::create(b, loop.getLowerBound(), loop.getUpperBound(),
+                         loop.getStep(), all, nullptr, loop.getUnsignedCmp());
+  rebuilt.getRegion().takeBody(loop.getRegion());
+  Operation *yield = rebuilt.getBody()->getTerminator();
+  yield->insertOperands(yield->getNumOperands(), yields);
+  loop.replaceAllUsesWith(
+      rebuilt.getResults().take_front(loop.getNumResults()));
+  loop.erase();
+  return rebuilt;
+}

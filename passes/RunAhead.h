@@ -50,6 +50,23 @@ private:
   mlir::Value lead, limit;
 };
 
+/// Adds variables to a loop whose body is being rewritten.
+class NewVariables {
+public:
+  explicit NewVariables(mlir::scf::ForOp loop) : loop(loop) {}
+
+  /// Returns what the body sees of them.
+  RunAhead::Values add(mlir::ValueRange initial);
+  /// Their values in the next iteration, in the same order.
+  void yield(mlir::ValueRange next) { llvm::append_range(yields, next); }
+  /// Replaces the loop.
+  mlir::scf::ForOp finish();
+
+private:
+  mlir::scf::ForOp loop;
+  RunAhead::Values inits, yields;
+};
+
 } // namespace symtile
 
 #endif // SYMTILE_PASSES_RUNAHEAD_H

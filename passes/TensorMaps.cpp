@@ -72,7 +72,7 @@ std::optional<MappedWindow> MappedWindow::of(WindowOp window, BufferType buffer,
 }
 
 void MappedWindow::copy(ImplicitLocOpBuilder &b, Value outerAt, Value innerAt,
-                        Value slot, bool fence) const {
+                        Value slot, Value fence) const {
   // No map is empty, so the window of an empty array is moved off the map.
   for (Value side : {outerSide, innerSide}) {
     Value isEmpty = b.createOrFold<arith::CmpIOp>(
@@ -82,5 +82,5 @@ void MappedWindow::copy(ImplicitLocOpBuilder &b, Value outerAt, Value innerAt,
         isEmpty, arith::ConstantIntOp::create(b, -MaxTileElements, 32),
         outerAt);
   }
-  CopyWindowOp::create(b, base, outerAt, innerAt, slot, map, fence);
+  CopyWindowOp::create(b, base, outerAt, innerAt, slot, fence, map);
 }

@@ -15,7 +15,7 @@ struct MappedWindow {
 
   /// `at` are the coordinates, as this iteration has them.
   void copy(mlir::ImplicitLocOpBuilder &b, mlir::Value outerAt,
-            mlir::Value innerAt, mlir::Value slot, bool fence) const;
+            mlir::Value innerAt, mlir::Value slot, mlir::Value fence) const;
 
   mlir::Value base, outer, inner, outerSide, innerSide;
   llvm::SmallVector<int64_t, 7> map;

@@ -24,7 +24,8 @@ inline std::pair<Value, Value> throughResource(Emitter &e,
   auto &[resource, half] = e.resources[{transfer.root, transfer.bytes}];
   if (!resource) {
     mlir::OpBuilder::InsertionGuard guard(e);
-    e.setInsertionPointToStart(transfer.root.getParentBlock());
+    e.setInsertionPointToStart(
+        llvm::cast<mlir::BlockArgument>(transfer.root).getOwner());
     resource = e.intrinsic(
         "amdgcn.make.buffer.rsrc",
         mlir::LLVM::LLVMPointerType::get(e.getContext(), ResourceSpace),

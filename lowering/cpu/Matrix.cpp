@@ -60,7 +60,7 @@ class CpuMatrixHooks final : public MatrixHooks {
           field >= 0
               ? e.i64(field)
               : e.signExtend(e[kernel.getArgument(~field)], e.getI64Type()));
-    e.call("copy_box", {}, arguments);
+    e.when(e.isNonzero(box.chosen), [&] { e.call("copy_box", {}, arguments); });
   }
 };
 } // namespace

@@ -80,6 +80,20 @@ static void lowerElementwise(Emitter &e, Operation *op) {
   e.mapping.map(op->getResults(), lowerArithmetic(e, op, operands, length));
 }
 
+/// All threads have the same scalar, but a back end cannot tell that of one
+/// from memory or from other lanes. Whatever depends on it would count as
+/// divergent.
+static Value asUniform(Emitter &e, Value value) {
+  auto word = [&](Value part) {
+    return e.resize(
+        e.call("uniform", e.getI32Type(), e.resize(part, e.getI32Type())),
+        value.getType());
+  };
+  if (!value.getType().isInteger(64))
+    return word(value);
+  return e.add(word(value), e.shiftLeft(word(e.shiftRight(value, 32)), 32));
+}
+
 static LogicalResult lowerOp(Emitter &e, Operation *op) {
   e.beginOp(op);
   if (isa<scf::SCFDialect>(op->getDialect()))
@@ -121,6 +135,10 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
       });
   if (!known)
     return op->emitOpError("must be lowered before symtile-distribute");
+  if (e.multiplies && isa<ReduceOp, TakeOp, AtomicOp, LoadOp, PollOp>(op))
+    for (Value result : op->getResults())
+      if (isa<IntegerType>(result.getType()) && !result.use_empty())
+        e.mapping.map(result, asUniform(e, e[result]));
   return success();
 }
 
@@ -136,6 +154,7 @@ static LogicalResult distribute(func::FuncOp kernel, const Target &target) {
   if (failed(block) || failed(verifyLayouts(kernel, *block)))
     return failure();
   Emitter e(kernel, target, *block);
+  kernel.walk([&](MultiplyOp) { e.multiplies = true; });
   beginWindows(e, kernel);
   return failure(failed(lowerBlock(e, kernel.front())) || failed(e.finish()));
 }

@@ -42,6 +42,9 @@ Emitter::Emitter(func::FuncOp kernel, const Target &target, BlockShape block)
   threadId = i32(0);
   if (block.threads() > 1)
     threadId = mask(call("thread_id", getI32Type()), block.threads() - 1);
+  kernel.walk([&](CheckPeerOp check) {
+    marksLanes |= isTile(check.getBad().getType());
+  });
   failedSlot = stackSlot(getI1Type());
   Value failed = integer(getI1Type(), 0);
   if (kernel->hasAttr(CommunicatesAttr))
@@ -171,9 +174,12 @@ Value Emitter::wave() {
   if (!waveId) {
     InsertionGuard guard(*this);
     setInsertionPointAfterValue(threadId);
-    waveId = block.warps > 1
-                 ? mask(call("wave_id", getI32Type()), block.warps - 1)
-                 : i32(0);
+    waveId =
+        block.warps > 1
+            ? mask(call("uniform", getI32Type(),
+                        shiftRight(threadId, llvm::Log2_32(block.waveSize))),
+                   block.warps - 1)
+            : i32(0);
   }
   return waveId;
 }
@@ -235,11 +241,14 @@ void Emitter::markFailed(Value failed) {
   LLVM::StoreOp::create(*this, either(before, failed), failedSlot);
 }
 
-void Emitter::exitIfAnyFailed(Value failed) {
+void Emitter::exitIfAnyFailed(Value failed, bool isSameInWave) {
   Value vote = LLVM::LoadOp::create(*this, getI1Type(), failedSlot);
   if (failed)
     vote = either(vote, failed);
-  if (block.threads() > 1)
+  if (hooks.divergesSlowly() && block.warps == 1 && !marksLanes &&
+      (!failed || isSameInWave))
+    syncThreads();
+  else if (block.threads() > 1)
     vote = isNonzero(call("vote", getI32Type(), resize(vote, getI32Type())));
   exitIf(vote);
   // Known now, which frees its register.

@@ -77,9 +77,12 @@ public:
   /// Shared memory for the current op. From an op's second use on, this waits
   /// until the last has been read.
   Value useShared(unsigned size);
-  /// How much the current op could use without making the kernel need more.
+  /// How much the current op could use and leave room for as many blocks.
   unsigned spareShared() const {
-    return sharedBytes - std::min(sharedBytes, scratchOffset);
+    unsigned free = 2 * sharedBytes > target.sharedLimit && multiplies
+                        ? target.sharedLimit - 1024
+                        : sharedBytes;
+    return free - std::min(free, scratchOffset);
   }
   void reserveShared(unsigned end) { sharedBytes = std::max(sharedBytes, end); }
   Value sharedAt(Value offset);
@@ -89,10 +92,12 @@ public:
   void markFailed(Value failed);
   /// A barrier, after which the block exits if any thread passed true or has
   /// been marked.
-  void exitIfAnyFailed(Value failed = {});
+  void exitIfAnyFailed(Value failed = {}, bool isSameInWave = false);
   /// The condition is the same in all threads.
   void exitIf(Value condition);
 
+  /// It has a dot, whose loop needs its counters in uniform registers.
+  bool multiplies = false;
   /// Set once the kernel may wait for another block.
   bool waits = false;
   /// Set once it has stores that only a drain orders, even at its end.
@@ -117,6 +122,8 @@ private:
   llvm::StringMap<mlir::LLVM::LLVMFuncOp> callees;
   unsigned sharedBytes = 0, scratchOffset = 0;
   bool opUsedShared = false;
+  /// The lanes of a wave may be marked differently.
+  bool marksLanes = false;
 };
 
 } // namespace symtile

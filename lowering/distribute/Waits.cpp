@@ -100,7 +100,7 @@ static Value waitFor(Emitter &e, AccessOpInterface op, const Pieces &pieces,
                    firstChosen(e, isShort, e.join(values))});
          });
   e.when(e.isOwner(pieces.layout), [&] { e.call("observed", {}); });
-  e.exitIfAnyFailed(failed);
+  e.exitIfAnyFailed(failed, isOneWordAWave(e, pieces));
   return loop.getResult(1);
 }
 

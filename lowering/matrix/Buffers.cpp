@@ -87,22 +87,21 @@ void symtile::lower(Emitter &e, CopyWindowOp op) {
   RankedTensorType tile = tileOf(type);
   unsigned axis = type.getInner();
   int64_t boxRows = op.getMap()[5], boxColumns = op.getMap()[6];
-  auto copyBoxes = [&] {
+  e.when(e.isZero(e.wave()), [&] {
+    Value chosen = e.call("elect", e.getI32Type());
     e.call("expect_arrival", {},
-           {arrival, e.i32(tile.getNumElements() * op.getMap()[1]),
-            e.i32(op.getFence())});
+           {chosen, arrival, e.i32(tile.getNumElements() * op.getMap()[1]),
+            e.resize(e[op.getFence()], e.getI32Type())});
     for (int64_t x = 0; x < tile.getDimSize(axis); x += boxColumns)
       for (int64_t y = 0; y < tile.getDimSize(1 - axis); y += boxRows) {
         uint32_t index = spreadBits(x, axisBits(tile.getShape(), axis)) |
                          spreadBits(y, axisBits(tile.getShape(), 1 - axis));
         e.matrixHooks.copyBox(
-            e, {op, e.add(e[op.getOuter()], y), e.add(e[op.getInner()], x),
-                e.add(offsetOf(e, op.getBuffer()), placeOf(type, index)),
-                arrival});
+            e,
+            {op, chosen, e.add(e[op.getOuter()], y), e.add(e[op.getInner()], x),
+             e.add(offsetOf(e, op.getBuffer()), placeOf(type, index)),
+             arrival});
       }
-  };
-  e.when(e.isZero(e.wave()), [&] {
-    e.when(e.isNonzero(e.call("elect", e.getI32Type())), copyBoxes);
   });
 }
 

@@ -18,6 +18,8 @@ struct Factor {
 /// One box of a window.
 struct Box {
   CopyWindowOp op;
+  /// An i32 that is set in the one lane that starts the copy.
+  Value chosen;
   Value outer, inner, to, arrival;
 };
 
@@ -58,7 +60,7 @@ public:
   /// Tells LLVM that `access` to shared memory is, or never meets, such a copy.
   virtual void separateFromCopies(mlir::Operation *access, bool isCopy) const {}
 
-  /// Only the block's first thread calls this.
+  /// Only the block's first wave calls this.
   virtual void copyBox(Emitter &e, const Box &box) const {}
 };
 

@@ -69,7 +69,7 @@ class NvptxMatrixHooks final : public MatrixHooks {
   void copyBox(Emitter &e, const Box &box) const override {
     CopyWindowOp op = box.op;
     e.call("copy_box", {},
-           {describedAddress(e, box.to),
+           {box.chosen, describedAddress(e, box.to),
             e.addressOf(e.tensorMap(op.getMapAttr())), box.inner, box.outer,
             box.arrival});
   }

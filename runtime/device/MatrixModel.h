@@ -237,7 +237,8 @@ SYMTILE_ENTRY uint32_t symtile_elect() {
   return symtile::device::laneId() == 0;
 }
 SYMTILE_ENTRY void symtile_begin_arrivals(uint32_t) {}
-SYMTILE_ENTRY void symtile_expect_arrival(uint32_t, uint32_t, uint32_t) {}
+SYMTILE_ENTRY void symtile_expect_arrival(uint32_t, uint32_t, uint32_t,
+                                          uint32_t) {}
 SYMTILE_ENTRY void symtile_await_arrival(uint32_t, uint32_t) {
   symtile_sync_threads();
 }

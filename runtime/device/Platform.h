@@ -36,7 +36,7 @@ SYMTILE_HELPER uint64_t addressOf(T *pointer) {
 // Each platform defines:
 //
 //   symtile_thread_id, symtile_block_id, symtile_num_blocks   where this runs
-//   symtile_wave_id        the same in all lanes, and known to be
+//   symtile_uniform        a value that all lanes share, now known to be so
 //   symtile_shared         the compiler's part of the block's shared memory
 //   symtile_sync_threads   a barrier that orders memory within the block
 //   symtile_vote           the same; returns whether any thread passed nonzero

@@ -44,9 +44,8 @@ SYMTILE_ENTRY uint32_t symtile_thread_id() {
   return __builtin_amdgcn_workitem_id_x();
 }
 
-SYMTILE_ENTRY uint32_t symtile_wave_id() {
-  return __builtin_amdgcn_readfirstlane(symtile_thread_id() /
-                                        symtile::device::WaveSize);
+SYMTILE_ENTRY uint32_t symtile_uniform(uint32_t value) {
+  return __builtin_amdgcn_readfirstlane(value);
 }
 
 SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {

@@ -30,9 +30,7 @@ SYMTILE_ENTRY uint32_t symtile_thread_id() {
   return symtile::device::self()->thread;
 }
 
-SYMTILE_ENTRY uint32_t symtile_wave_id() {
-  return symtile_thread_id() / symtile::device::self()->waveSize;
-}
+SYMTILE_ENTRY uint32_t symtile_uniform(uint32_t value) { return value; }
 
 SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {
   return symtile::device::self()->block[axis];

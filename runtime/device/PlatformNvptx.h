@@ -21,10 +21,8 @@ SYMTILE_ENTRY uint32_t symtile_thread_id() {
   return __nvvm_read_ptx_sreg_tid_x();
 }
 
-/// Through a shuffle, so that the assembler keeps it in a uniform register.
-SYMTILE_ENTRY uint32_t symtile_wave_id() {
-  return __nvvm_shfl_sync_idx_i32(
-      ~0U, static_cast<int>(symtile_thread_id() / 32), 0, 31);
+SYMTILE_ENTRY uint32_t symtile_uniform(uint32_t value) {
+  return __nvvm_shfl_sync_idx_i32(~0U, static_cast<int>(value), 0, 31);
 }
 
 SYMTILE_ENTRY uint32_t symtile_block_id(uint32_t axis) {

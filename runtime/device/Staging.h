@@ -68,27 +68,38 @@ SYMTILE_ENTRY void symtile_begin_arrivals(uint32_t count) {
   symtile_sync_threads();
 }
 
+// These act where `chosen` is set. After a branch on it, the assembler would no
+// longer keep the loop in uniform registers.
+#define SYMTILE_IF_CHOSEN(text)                                                \
+  "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p " text " }"
+
 /// Starts a phase that ends when `bytes` have come. With `fence`, the thread's
 /// later copies see all that it has seen.
-SYMTILE_ENTRY void symtile_expect_arrival(uint32_t arrival, uint32_t bytes,
-                                          uint32_t fence) {
+SYMTILE_ENTRY void symtile_expect_arrival(uint32_t chosen, uint32_t arrival,
+                                          uint32_t bytes, uint32_t fence) {
   if (fence)
     asm volatile("fence.proxy.async;" ::: "memory");
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+  asm volatile(SYMTILE_IF_CHOSEN(
+                   "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%1], %2;")
                :
-               : "r"(symtile::device::arrivalAt(arrival)), "r"(bytes)
+               : "r"(chosen), "r"(symtile::device::arrivalAt(arrival)),
+                 "r"(bytes)
                : "memory");
 }
 
-SYMTILE_ENTRY void symtile_copy_box(uint32_t to, uint64_t map, int32_t column,
-                                    int32_t row, uint32_t arrival) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::"
-               "complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+SYMTILE_ENTRY void symtile_copy_box(uint32_t chosen, uint32_t to, uint64_t map,
+                                    int32_t column, int32_t row,
+                                    uint32_t arrival) {
+  asm volatile(SYMTILE_IF_CHOSEN(
+                   "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::"
+                   "complete_tx::bytes [%1], [%2, {%3, %4}], [%5];")
                :
-               : "r"(to), "l"(map), "r"(column), "r"(row),
+               : "r"(chosen), "r"(to), "l"(map), "r"(column), "r"(row),
                  "r"(symtile::device::arrivalAt(arrival))
                : "memory");
 }
+
+#undef SYMTILE_IF_CHOSEN
 
 /// `phases` has the parity of each arrival's last phase to have been started.
 SYMTILE_ENTRY void symtile_await_arrival(uint32_t arrival, uint32_t phases) {

@@ -15,6 +15,8 @@ from symtile.kernel import jit
 
 # Rows that a block sends together, unless it carries them.
 STRIP = 4
+# Steps for which a piece is carried. They take longer than reading it does.
+SPAN = 8
 
 
 @jit
@@ -26,26 +28,19 @@ def read_rows(a, rows, column, WIDTH: sl.constexpr):
 
 
 @jit
-def put_rows(a, outbox, rows, column, values, peers, RANKS: sl.constexpr):
+def put_rows(a, outbox, rows, column, values, RANKS: sl.constexpr):
     """Row i of this rank's `a` is row i * RANKS + rank of the gathered matrix."""
     (m, k), (array, pitch) = a[1], outbox
     columns = column + sl.arange(0, values.shape[1])[None, :]
     at = (rows[:, None] * RANKS + sl.rank()) * pitch + columns
-    # This is the test that a put makes of its peer, so none is left inside the loop of a tile.
-    exists = peers.to(sl.uint32) < sl.world_size()
-    sl.put(array + at, values, peers, mask=(rows[:, None] < m) & (columns < k) & exists)
-
-
-@jit
-def deliveries_of(first, ROWS: sl.constexpr, RANKS: sl.constexpr):
-    """Every pair of a row of the strip at `first`, and a peer."""
-    pairs = sl.arange(0, ROWS * next_power_of_2(RANKS))
-    return first + pairs % ROWS, pairs // ROWS
+    for turn in range(RANKS):
+        sl.put(array + at, values, (sl.rank() + turn) % RANKS, (rows[:, None] < m) & (columns < k))
 
 
 @jit
 def announce(arrived, epoch, first, m, ROWS: sl.constexpr, RANKS: sl.constexpr):
-    rows, peers = deliveries_of(first, ROWS, RANKS)
+    pairs = sl.arange(0, ROWS * next_power_of_2(RANKS))
+    rows, peers = first + pairs % ROWS, pairs // ROWS
     sl.signal(arrived + rows * RANKS + sl.rank(), epoch, peers, mask=(rows < m) & (peers < RANKS))
 
 
@@ -58,9 +53,7 @@ def send_strips(a, outbox, arrived, epoch, strip, end, RANKS: sl.constexpr, T: s
     while strip < min(end, m):
         rows = strip + sl.arange(0, ROWS)
         for column in range(0, k, WIDTH):
-            values = read_rows(a, rows, column, WIDTH)
-            for step in range(RANKS):
-                put_rows(a, outbox, rows, column, values, (sl.rank() + step) % RANKS, RANKS)
+            put_rows(a, outbox, rows, column, read_rows(a, rows, column, WIDTH), RANKS)
         announce(arrived, epoch, strip, m, ROWS, RANKS)
         strip += ROWS * sl.num_programs(0)
     return strip
@@ -86,19 +79,26 @@ def all_gather_matmul(
         strip = send_strips(a, outbox, arrived, epoch, strip, needed, RANKS, T)
         row, column = corner_of(tile, m, n, T)
         rows = row + sl.arange(0, T.rows)
-        sl.wait(arrived + rows, epoch, source=rows % RANKS, mask=rows < m)
+        # It waits for the whole group, since blocks that start together share reads in the cache.
+        HEIGHT: sl.constexpr = T.group * T.rows
+        group = row // HEIGHT * HEIGHT + sl.arange(0, next_power_of_2(HEIGHT))
+        sl.wait(arrived + group, epoch, group % RANKS, group < min(groups * HEIGHT, m))
 
         # The next strip leaves piece by piece while the matrix cores work.
         total = sl.zeros((T.rows, T.columns), sl.float32)
         if T.carry:
-            carried, peers = deliveries_of(strip, T.carry, RANKS)
-            piece = read_rows(a, carried, 0, T.depth)
+            WIDTH: sl.constexpr = SPAN * T.depth
+            carried, sent = strip + sl.arange(0, T.carry), 0
+            piece = read_rows(a, carried, 0, WIDTH)
         for at in range(0, k, T.depth):
             total = sl.dot(left.load((row, at)), right.load((at, column)), total)
-            if T.carry:
-                put_rows(a, outbox, carried, at, piece, peers[:, None], RANKS)
-                piece = read_rows(a, carried, at + T.depth, T.depth)
+            # Blocks take turns, or their puts would all meet in the cache.
+            if T.carry and strip < own_rows and at == sent + block % SPAN * T.depth:
+                put_rows(a, outbox, carried, sent, piece, RANKS)
+                sent += WIDTH
+                piece = read_rows(a, carried, sent, WIDTH)
         if T.carry and strip < own_rows:
+            put_rows(a, outbox, carried, sent, piece, RANKS)
             announce(arrived, epoch, strip, own_rows, T.carry, RANKS)
             strip += T.carry * blocks
         store_rows(out, n, rows % RANKS * own_rows + rows // RANKS, rows < m, column, total)

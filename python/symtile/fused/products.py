@@ -3,7 +3,7 @@
 from typing import Any
 
 from symtile import _runtime
-from symtile.arithmetic import cdiv, next_power_of_2
+from symtile.arithmetic import cdiv
 from symtile.errors import UsageError
 from symtile.fused import gather, local, reduce
 from symtile.fused.operands import MAX_SIDE, Operand, factors, operand, result
@@ -77,7 +77,7 @@ def all_gather_matmul(
     m = rows * world.size
     tiling = choose_tiling(tiling, world.target, left.itemsize, m)
     tiles = tiling.tiles(m, n)
-    step_bytes = next_power_of_2(world.size) * tiling.depth * left.itemsize
+    step_bytes = gather.SPAN * tiling.depth * left.itemsize
     tiling = with_carry(tiling, world.target, cdiv(rows, max(tiles, 1)), step_bytes)
     out = result(out, (m, n), left, right).array
 

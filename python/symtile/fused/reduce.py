@@ -36,18 +36,12 @@ def put_to_owners(inbox, share, m, n, row, column, values):
 
 
 @jit
-def report_bands(finished, first, end, RANKS: sl.constexpr):
-    """Tells every rank that this block has put all of its tiles in these bands."""
-    bands, peers = sl.arange(0, BANDS)[:, None], sl.arange(0, next_power_of_2(RANKS))[None, :]
-    wanted = (bands >= first) & (bands < end) & (peers < RANKS)
-    sl.signal(finished + bands * RANKS + sl.rank(), part_of_round(), peers, "add", wanted)
-
-
-@jit
-def await_bands(finished, first, end, epoch, RANKS: sl.constexpr):
-    bands, sources = sl.arange(0, BANDS)[:, None], sl.arange(0, next_power_of_2(RANKS))[None, :]
-    wanted = (bands >= first) & (bands < end) & (sources < RANKS)
-    sl.wait(finished + bands * RANKS + sources, epoch * ROUND, sources, wanted)
+def finish_bands(finished, first, end, epoch, RANKS: sl.constexpr):
+    """Tells every rank that this block has put its tiles of these bands, and awaits the rest."""
+    bands, ranks = sl.arange(0, BANDS)[:, None], sl.arange(0, next_power_of_2(RANKS))[None, :]
+    wanted = (bands >= first) & (bands < end) & (ranks < RANKS)
+    sl.signal(finished + bands * RANKS + sl.rank(), part_of_round(), ranks, "add", wanted)
+    sl.wait(finished + bands * RANKS + ranks, epoch * ROUND, ranks, wanted)
 
 
 @jit
@@ -82,41 +76,38 @@ def matmul_reduce(
     epoch, block, blocks = next_epoch(reductions), sl.program_id(0), sl.num_programs(0)
     own_rows, stride = max(min(share, m - sl.rank() * share), 0), share * n
     pieces = sl.cdiv(own_rows, T.carry or max(T.rows // 8, 1)) * sl.cdiv(n, T.columns)
-    piece, reported, awaited = block, 0, 0
+    piece, settled = block, 0
 
     for tile in range(block, tile_count(m, n, T), blocks):
         row, column = corner_in_bands(tile, m, n, band, T.rows, T.columns)
         # Ranks start with different owners, and end with their own rows, which need no link.
         turn = sl.cdiv((sl.rank() + 1) * share, T.rows)
         row = (row // T.rows + turn) % sl.cdiv(m, T.rows) * T.rows
-        # What this block reported a tile ago has most likely come from every rank by now.
-        settled = reported
-        if reported < column // band:
-            report_bands(finished, reported, column // band, RANKS)
-            reported = column // band
+        # The wait also brings the blocks back in step, so that they share reads in the cache.
+        if settled < column // band:
+            finish_bands(finished, settled, column // band, epoch, RANKS)
+            settled = column // band
 
-        # A piece is summed, one rank a step, while the matrix cores work.
+        # A piece is summed while the matrix cores work, with a pause for each term to arrive.
         total = sl.zeros((T.rows, T.columns), sl.float32)
         if T.carry:
             its_band, at, present = piece_of(piece, own_rows, n, band, T)
             carries = piece < pieces and its_band < settled and sl.cdiv(k, T.depth) >= RANKS
-            if carries and awaited <= its_band:
-                await_bands(finished, awaited, its_band + 1, epoch, RANKS)
-                awaited = its_band + 1
             summed, term = sl.zeros(at.shape, sl.float32), sl.load(inbox + at, present & carries)
+        source, pause = 1, sl.cdiv(k, T.depth) // RANKS
         for step in range(sl.cdiv(k, T.depth)):
             depth = step * T.depth
             total = sl.dot(left.load((row, depth)), right.load((depth, column)), total)
-            if T.carry and carries and step < RANKS:
+            if T.carry and carries and step == source * pause - 1 and source <= RANKS:
                 summed += term
-                term = sl.load(inbox + (step + 1) * stride + at, present & (step + 1 < RANKS))
+                term = sl.load(inbox + source * stride + at, present & (source < RANKS))
+                source += 1
         put_to_owners(inbox, share, m, n, row, column, total.to(inbox.dtype.element_ty))
         if T.carry and carries:
             deliver(out, sums, stride, at, summed, present, RANKS)
             piece += blocks
 
-    report_bands(finished, reported, BANDS, RANKS)
-    await_bands(finished, awaited, BANDS, epoch, RANKS)
+    finish_bands(finished, settled, BANDS, epoch, RANKS)
     for index in range(piece, pieces, blocks):
         _, offsets, exist = piece_of(index, own_rows, n, band, T)
         terms = [sl.load(inbox + source * stride + offsets, exist) for source in range(RANKS)]

@@ -10,7 +10,7 @@
 // CHECK-LABEL: llvm.func amdgpu_kernelcc @sum
 // CHECK-SAME: (%{{.*}}: !llvm.ptr<1>, %{{.*}}: !llvm.ptr<1>, %{{.*}}: i32)
 // CHECK-SAME: "128,128"
-// CHECK-SAME: symtile.launch = {communicates = false, shared_bytes = 8 : i64, threads = 128 : i64, waits = false}
+// CHECK-SAME: symtile.launch = {communicates = false, shared_bytes = 8 : i64, tensor_maps = [], threads = 128 : i64, waits = false}
 // CHECK: llvm.load {{.*}} {alignment = 16 : i64} : !llvm.ptr<1> -> vector<4xi32>
 // CHECK-COUNT-6: llvm.call @symtile_shuffle_xor
 // CHECK-NOT: shuffle_xor

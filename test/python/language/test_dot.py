@@ -196,3 +196,22 @@ def test_a_load_stays_behind_the_store_that_it_reads(run, rng):
     expected = [exact(matrices[0], np.linalg.matrix_power(b, n)) for n in range(4)]
     run(powers, matrices, b, 3)
     assert_array_equal(matrices, expected)
+
+
+@st.jit
+def tile_after_tile(a, b, out, m, k):
+    left = sl.make_tensor_descriptor(a, (m, k), (k, 1), (64, 128))
+    right = sl.make_tensor_descriptor(b, (k, 64), (64, 1), (128, 64))
+    for row in range(sl.program_id(0) * 64, m, sl.num_programs(0) * 64):
+        total = sl.zeros((64, 64), sl.float32)
+        for at in range(0, k, 128):
+            total = sl.dot(left.load([row, at]), right.load([at, 0]), total)
+        sl.make_tensor_descriptor(out, (m, 64), (64, 1), (64, 64)).store([row, 0], total)
+
+
+@pytest.mark.parametrize(("m", "k"), [(300, 656), (16, 144), (208, 0)])
+def test_a_tile_starts_loading_while_the_last_is_stored(run, rng, m, k):
+    a, b = small_integers(rng, (m, k), bfloat16), small_integers(rng, (k, 64), bfloat16)
+    out = np.ones((m, 64), "float32")
+    run(tile_after_tile, a, b, out, m, k, grid=2, num_stages=4)
+    assert_array_equal(out, exact(a, b))
