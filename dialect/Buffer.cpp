@@ -38,7 +38,8 @@ BufferType symtile::panelBuffer(RankedTensorType tile, unsigned inner,
     if (swizzle == Swizzle::None || !vectorBits || place < BankBytes)
       continue;
     unsigned step = llvm::Log2_32(place / BankBytes);
-    if (step < vectorBits || swizzle == Swizzle::Rotating)
+    if (step < vectorBits || swizzle == Swizzle::Rotating ||
+        (swizzle == Swizzle::RotatingWide && place > 8 * width))
       place ^= VectorBytes << (step % vectorBits);
   }
   return BufferType::get(tile.getContext(), tile.getDimSize(0),

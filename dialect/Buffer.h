@@ -27,6 +27,8 @@ enum class Swizzle {
   Standard,
   /// By the higher bits of the row too, for writers that transpose.
   Rotating,
+  /// The same, but not by the bit of 8 rows, for reads of 16 lanes at a time.
+  RotatingWide,
 };
 
 /// Panels of at most BankBytes along `inner`, each holding all the rows.

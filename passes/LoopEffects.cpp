@@ -86,9 +86,9 @@ Operation *LoopEffects::obstacleTo(Operation *op) const {
     return isa<scf::IfOp, scf::ForOp>(op) || isMemoryEffectFree(op) ? nullptr
                                                                     : op;
   Value base = op->getOperand(0);
-  if (Operation *obstacle = wall ? wall : writerOf(base))
-    return obstacle;
-  return isConstant(base) ? nullptr : guard;
+  if (wall)
+    return wall;
+  return guard && !isConstant(base) ? guard : writerOf(base);
 }
 
 bool LoopEffects::isConstant(Value base) const {

@@ -225,6 +225,9 @@ SmallVector<uint32_t> Instruction::wideOrder(unsigned k) const {
   SmallVector<uint32_t> lanes = columnSteps(operandMap(0).lanes);
   // Eight lanes of an mma span two rows, whose swizzles differ by one vector.
   unsigned widest = (unit == Mma ? 2 : 1) * VectorBytes / elementBytes();
+  while (!lanes.empty() && lanes.front() > widest)
+    for (uint32_t &bit : lanes)
+      bit /= 2;
   while (!lanes.empty() && lanes.front() < widest && lanes.back() * 2 < k)
     for (uint32_t &bit : lanes)
       bit *= 2;

@@ -1,6 +1,7 @@
 //===- Multiply.cpp - A product, instruction by instruction ---------------===//
 
 #include "lowering/distribute/Lower.h"
+#include "lowering/matrix/Banks.h"
 #include "lowering/matrix/MatrixHooks.h"
 #include "lowering/matrix/SharedMatrix.h"
 
@@ -106,15 +107,6 @@ Value Product::byFma() {
   return e.concat(Values(loop.getResults()));
 }
 
-/// What each lane bit must add to its address for a transposing read to leave
-/// the first two register bits and the lanes of `layout`.
-static Layout::Bases addressLanes(MatrixUnit unit, const Layout &layout) {
-  ArrayRef<uint32_t> reg = layout.registers, lane = layout.lanes;
-  if (unit == MatrixUnit::Mma)
-    return {reg[0], lane[0], lane[1], reg[1], 0};
-  return {lane[2], lane[3], reg[0], reg[1], lane[4], lane[5]};
-}
-
 Value Product::byWaves() {
   SmallVector<uint32_t> order = instruction.wideOrder(depth);
   if (!buffer(0))
@@ -131,7 +123,7 @@ Value Product::byWaves() {
     Layout held = layout(side, order);
     SharedMatrix &matrix = matrices[side].emplace(e, operand(side), held);
     if (isAcross(side))
-      matrix.readAcross(addressLanes(instruction.unit, held));
+      matrix.readAcross(transposingLanes(instruction.unit, held));
     stepsPerRead = std::max(stepsPerRead, matrix.width() / lengths[side]);
   }
   llvm::DenseMap<std::pair<unsigned, unsigned>, Value> factors;

@@ -1,8 +1,7 @@
 //===- StageOperands.cpp - Puts each dot on instructions and buffers ------===//
 
-#include "dialect/Buffer.h"
 #include "lowering/Passes.h"
-#include "lowering/matrix/Instructions.h"
+#include "lowering/matrix/Banks.h"
 #include "passes/Contiguity.h"
 
 namespace symtile {
@@ -62,8 +61,6 @@ public:
 
 private:
   unsigned contiguousAxis(LoadOp load) const;
-  BufferType bufferFor(const Instruction &instruction, const Operand &operand,
-                       unsigned side, unsigned contiguous, bool isCopied) const;
   Value stage(DotOp dot, const Instruction &instruction, Operand operand,
               unsigned side);
 
@@ -93,38 +90,6 @@ unsigned Stager::contiguousAxis(LoadOp load) const {
   return facts[0].contiguity > facts[1].contiguity ? 0 : 1;
 }
 
-/// The three lowest bits in which the lanes of one read differ, beyond a
-/// vector.
-static SmallVector<uint32_t> bitsOfOneRead(const Instruction &instruction,
-                                           const Operand &operand,
-                                           unsigned inner) {
-  uint32_t outer = axisBits(operand.type().getShape(), 1 - inner);
-  uint32_t third = 4;
-  if (inner != operand.axis)
-    third = instruction.depth / 4;
-  return {spreadBits(1, outer), spreadBits(2, outer), spreadBits(third, outer)};
-}
-
-BufferType Stager::bufferFor(const Instruction &instruction,
-                             const Operand &operand, unsigned side,
-                             unsigned contiguous, bool isCopied) const {
-  RankedTensorType tile = operand.type();
-  if (instruction.unit == MatrixUnit::Fma)
-    return panelBuffer(tile, operand.axis ^ side,
-                       block.waveSize == 1 ? Swizzle::None : Swizzle::Standard);
-  bool readsAcross =
-      instruction.elementBytes() == 2 && tile.getDimSize(contiguous) >= 16 &&
-      (target.cores == Cores::Cdna4 || target.cores == Cores::Hopper);
-  unsigned inner = readsAcross ? contiguous : operand.axis;
-  if (target.cores == Cores::Cdna4 && inner == contiguous && isCopied)
-    if (BufferType padded = paddedBuffer(
-            tile, inner, bitsOfOneRead(instruction, operand, inner)))
-      return padded;
-  bool rotates = inner != contiguous && instruction.unit != MatrixUnit::Wgmma;
-  return panelBuffer(tile, inner,
-                     rotates ? Swizzle::Rotating : Swizzle::Standard);
-}
-
 static Value upcast(Value tile, Type element) {
   Type type = withElement(tile.getType(), element);
   if (type == tile.getType())
@@ -145,8 +110,9 @@ Value Stager::stage(DotOp dot, const Instruction &instruction, Operand operand,
       loads.emplace_back(load, contiguousAxis(load) ^ isTransposed);
   });
   BufferType type =
-      bufferFor(instruction, operand, side, loads.empty() ? 1 : loads[0].second,
-                !loads.empty());
+      bufferFor(target.cores, instruction,
+                {operand.type(), side, operand.axis,
+                 loads.empty() ? 1 : loads[0].second, !loads.empty()});
   ImplicitLocOpBuilder b(dot.getLoc(), dot);
   for (auto [load, axis] : loads)
     load->setAttr(OperandAttr, b.getBoolAttr(axis != type.getInner()));

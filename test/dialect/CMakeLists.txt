@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_executable(symtile-dialect-tests LayoutTest.cpp)
+add_executable(symtile-dialect-tests BanksTest.cpp LayoutTest.cpp)
 symtile_compiles_like_pipeline(symtile-dialect-tests)
 target_link_libraries(symtile-dialect-tests PRIVATE symtile-pipeline
                       ${shared_llvm} GTest::gtest_main)

@@ -162,3 +162,24 @@ func.func @hint_of_three(%at: tensor<8xi32>) {
   %y = symtile.hint %at contiguity [3] divisibility [1] constancy [1] : tensor<8xi32>
   return
 }
+
+// -----
+func.func @dot_of_other_sides(%a: tensor<4x8xf32>, %c: tensor<4x8xf32>) {
+  // expected-error @+1 {{needs shapes M x K, K x N and M x N}}
+  %d = symtile.dot %a, %a, %c : tensor<4x8xf32>, tensor<4x8xf32> -> tensor<4x8xf32>
+  return
+}
+
+// -----
+func.func @dot_of_two_types(%a: tensor<4x4xf16>, %b: tensor<4x4xbf16>, %c: tensor<4x4xf32>) {
+  // expected-error @+1 {{cannot multiply 'f16' by 'bf16'}}
+  %d = symtile.dot %a, %b, %c : tensor<4x4xf16>, tensor<4x4xbf16> -> tensor<4x4xf32>
+  return
+}
+
+// -----
+func.func @dot_with_a_narrow_sum(%a: tensor<4x4xf16>) {
+  // expected-error @+1 {{cannot sum products of 'f16' in 'f16'}}
+  %d = symtile.dot %a, %a, %a : tensor<4x4xf16>, tensor<4x4xf16> -> tensor<4x4xf16>
+  return
+}

@@ -5,7 +5,7 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
-from matrix_kernels import exact, multiplied, small_integers
+from matrix_kernels import exact, matmul, multiplied, small_integers
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -215,3 +215,12 @@ def test_a_tile_starts_loading_while_the_last_is_stored(run, rng, m, k):
     out = np.ones((m, 64), "float32")
     run(tile_after_tile, a, b, out, m, k, grid=2, num_stages=4)
     assert_array_equal(out, exact(a, b))
+
+
+def test_too_much_shared_memory_is_refused_with_the_numbers():
+    half, shapes = st.pointer("float16"), (4096, 4096, 4096, (4096, 1), (4096, 1))
+    arguments = half, half, st.pointer("float32"), *shapes, (128, 256, 128)
+    with pytest.raises(st.CompileError, match="needs 294912 bytes .* sm_90 has 231424"):
+        matmul.compile(*arguments, target="sm_90", num_warps=8, num_stages=3)
+    by_default = matmul.compile(*arguments, target="sm_90", num_warps=8)
+    assert by_default.metadata["shared_bytes"] == 2 * (128 + 256) * 128 * 2
