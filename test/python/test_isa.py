@@ -6,12 +6,10 @@ import re
 import isa
 import pytest
 from isa import rules
+from isa.checks import AMD, GPUS, assert_ordered, edited, of_kind
 
 import symtile as st
 import symtile.language as sl
-
-AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
-GPUS = [*AMD, "sm_90"]
 
 
 @st.jit
@@ -48,20 +46,6 @@ def example(kernel, gpu, n=4000):
     shared = st.pointer("float32", symmetric=True), st.pointer("uint64", symmetric=True)
     block = {"BLOCK": 1024} if kernel is shift_once else {}
     return kernel.compile(plain, *shared, plain, n, **block, target=gpu)
-
-
-def assert_ordered(compiled):
-    listing = isa.read(compiled)
-    assert rules.violations(listing) == []
-    # The rules would hold of a listing in which nothing had been recognised.
-    for found, functions in [
-        (rules.signals, ["signal", "barrier"]),
-        (rules.polls, ["wait", "poll", "barrier"]),
-        (rules.accesses, ["store", "put", "put_bytes", "get_bytes", "dispatch", "combine"]),
-    ]:
-        wanted = {each.source for each in listing.instructions if each.comes_from(*functions)}
-        assert wanted <= {each.source for each in found(listing)}
-    return listing
 
 
 @pytest.mark.parametrize("gpu", GPUS)
@@ -129,17 +113,7 @@ def test_a_pointer_is_advanced_in_the_branch_that_advances_it(gpu):
 
 def doctored(gpu, choose, change=lambda text: "", kernel=shift_once):
     """The violations once `change` has been made to the instructions that `choose` picks."""
-    compiled = example(kernel, gpu)
-    lines = compiled.asm["asm"].splitlines()
-    chosen = list(choose(isa.read(compiled)))
-    assert chosen
-    for instruction in chosen:
-        lines[instruction.line] = change(instruction.text)
-    return "\n".join(rules.violations(isa.read(compiled, "\n".join(lines))))
-
-
-def of_kind(kind):
-    return lambda listing: [each for each in listing.instructions if each.kind == kind]
+    return "\n".join(rules.violations(edited(example(kernel, gpu), choose, change)))
 
 
 def waits_between(first, last):

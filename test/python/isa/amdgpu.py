@@ -58,7 +58,7 @@ MODELS = {
     ),
 }
 
-ACCESS = re.compile(r"(s|global|flat)_(load|store|atomic)_(\w+)")
+ACCESS = re.compile(r"(s|global|flat|buffer)_(load|store|atomic)_(\w+)")
 # These have no destination, or one that cannot hold half of an address.
 NO_RESULT = re.compile(r"s_(cmp|bitcmp|wait|c?branch|setpc)|ds_(write|store)|v_cmpx")
 NO_ADDRESS = re.compile(r"v_cmp|ds_|s_\w+_saveexec")
@@ -93,6 +93,10 @@ def width(suffix):
     return 1 if "byte" in suffix else 2 if "short" in suffix else 8 if "x2" in suffix else 4
 
 
+def goes_to_lds(text):
+    return text.startswith("global_load_lds") or "lds" in text.split()
+
+
 def immediate_offset(text):
     match = re.search(r"(?:offset:|, )(-?0x[0-9a-f]+|-?\d+)\b", text)
     return int(match[1], 0) if match else 0
@@ -112,13 +116,15 @@ class Origins:
 
     def access(self, instruction, held, operation):
         parts = operands(instruction.text)
-        returns = operation == "load" or (
+        returns = (operation == "load" and not goes_to_lds(instruction.text)) or (
             operation == "atomic" and len(parts) == (3 if "flat" in instruction.text else 4)
         )
         result = parts.pop(0) if returns else []
         if operation != "load":
             del parts[1]
-        bases = NOTHING.union(*(held.get(part[-1], NOTHING) for part in parts if len(part) == 2))
+        # A buffer resource is four registers, of which the first two are an address.
+        size = 4 if instruction.text.startswith("buffer") else 2
+        bases = NOTHING.union(*(held.get(part[1], NOTHING) for part in parts if len(part) == size))
         instruction.arrays |= bases - {KERNARG, STATE}
         for index, register in enumerate(result):
             offset = immediate_offset(instruction.text) + 4 * index
@@ -176,6 +182,10 @@ def classify(instruction, model):
         instruction.kind = match[2].replace("atomic", "update")
         instruction.width = width(match[3])
         instruction.read_only_path = match[1] == "s"
+        if goes_to_lds(instruction.text):
+            instruction.route = "copy"
+    elif mnemonic.startswith(("v_mfma", "v_wmma")):
+        instruction.kind = "multiply"
     elif mnemonic in ("s_barrier", "s_barrier_signal", "wave_barrier"):
         instruction.kind = "barrier"
     elif mnemonic == model.write_back:
@@ -199,11 +209,14 @@ def read(compiled, text):
     Origins(compiled).trace(instructions[0], kernarg_register(text))
 
     private = r"^\s*(\.private_segment_fixed_size: *[1-9].*|\.vgpr_spill_count: *[1-9].*"
-    private += r"|\.uses_dynamic_stack: *true|scratch_.*|buffer_(?:load|store).*)"
+    private += r"|\.uses_dynamic_stack: *true|scratch_.*)"
+    # gfx90a reaches scratch through a resource too, but not one that is made from an argument.
+    buffered = [each for each in instructions if re.match("buffer_(load|store)", each.text)]
     return listing.Listing(
         instructions,
         listing.symmetric_arrays(compiled),
-        re.findall(private, text, re.MULTILINE),
+        re.findall(private, text, re.MULTILINE)
+        + [each.text for each in buffered if not each.arrays],
         ("drain", "barrier", *(("write-back", "await write-back") if model.write_back else ())),
         model.invalidations,
     )

@@ -29,12 +29,17 @@ class Instruction:
     successors: list = field(default_factory=list, repr=False)
 
     kind: str = ""
-    """One of load, store, update, barrier, write-back and invalidate, or empty."""
+    """One of load, store, update, barrier, write-back, invalidate and multiply, or empty.
+
+    On sm_90 also shared store, await copies and proxy fence.
+    """
     arrays: frozenset = frozenset()
     """The kernel's arguments that an access's address may derive from."""
     width: int = 0
+    route: str = "registers"
+    """A load that goes straight to shared memory has "copy" here, or "tma"."""
     coherent: bool = False
-    """An access, write-back or invalidation has the scope of the whole system."""
+    """An access or cache operation has system scope, or a proxy fence covers global memory."""
     read_only_path: bool = False
     """A load goes through a cache that no acquire invalidates."""
     awaits: frozenset = frozenset()
@@ -42,6 +47,10 @@ class Instruction:
 
     def __str__(self):
         return f"line {self.line + 1}, `{self.text}`, from `{self.source}`"
+
+    @property
+    def mnemonic(self):
+        return self.text.partition(" ")[0]
 
     def comes_from(self, *functions):
         return any(f"sl.{function}(" in self.source for function in functions)

@@ -32,6 +32,14 @@ def widths(listing, kind, array):
     return {each.width for each in accesses(listing) if each.kind == kind and array in each.arrays}
 
 
+def of_kind(listing, kind):
+    return [each for each in listing.instructions if each.kind == kind]
+
+
+def loads(listing, array):
+    return [each for each in accesses(listing) if each.kind == "load" and array in each.arrays]
+
+
 def no_scratch(listing):
     for evidence in listing.scratch:
         yield f"uses scratch: {evidence}"
@@ -108,6 +116,66 @@ def acquire(listing):
             yield f"no invalidation after a poll: {poll}"
 
 
+def tma_after_polls(listing):
+    """Each TMA copy of symmetric memory, with whether each path to it from a poll is fenced.
+
+    TMA reads through the async proxy. The thread that starts a copy learns of the poll at a
+    barrier, so a fence counts only after one.
+    """
+    looks, found = set(polls(listing)), {}
+
+    def step(instruction, state):
+        if instruction in looks:
+            return "polled"
+        if state == "polled" and instruction.kind == "barrier":
+            return "told"
+        if state == "told" and instruction.kind == "proxy fence" and instruction.coherent:
+            return "fenced"
+        return state
+
+    if any(each.route == "tma" for each in listing.instructions):
+        for each, state in walk(listing.instructions[0], "idle", step):
+            if each.route == "tma" and each.arrays & listing.symmetric and state != "idle":
+                found.setdefault(each, set()).add(state == "fenced")
+    return found
+
+
+def fenced_tma(listing):
+    """A fence may be under a condition, such as the first step of a loop, so one path will do."""
+    for copy, fenced in tma_after_polls(listing).items():
+        if True not in fenced:
+            yield f"no proxy fence between a poll and a TMA copy: {copy}"
+
+
+def always_fenced_tma(listing):
+    """The stronger rule, for kernels in which nothing makes the fence conditional."""
+    for copy, fenced in tma_after_polls(listing).items():
+        if False in fenced:
+            yield f"a path from a poll to a TMA copy has no proxy fence: {copy}"
+
+
+def operand_writes(listing):
+    """Where a thread's part of a dot's operand arrives in shared memory, other than by TMA."""
+    stores = [each for each in of_kind(listing, "shared store") if each.comes_from("dot")]
+    return stores + of_kind(listing, "await copies")
+
+
+def published_operands(listing):
+    """wgmma reads through the async proxy, so each writer fences and then comes to a barrier."""
+    readers = {each for each in of_kind(listing, "multiply") if each.mnemonic.startswith("wgmma")}
+    writes, needed = set(operand_writes(listing)), ("proxy fence", "barrier")
+
+    def step(instruction, missing):
+        if instruction in writes:
+            return needed
+        return missing[1:] if missing and instruction.kind == missing[0] else missing
+
+    if readers:
+        for each, missing in walk(listing.instructions[0], (), step):
+            if each in readers and missing:
+                yield f"no {' and then '.join(missing)} between an operand's write and {each}"
+
+
 def violations(listing):
-    rules = (no_scratch, coherent_loads, release, acquire)
+    rules = (no_scratch, coherent_loads, release, acquire, fenced_tma, published_operands)
     return sorted({violation for rule in rules for violation in rule(listing)})
