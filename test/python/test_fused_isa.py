@@ -55,9 +55,7 @@ def test_products_keep_the_memory_model(function, gpu):
 
 @pytest.mark.parametrize("gpu", GPUS)
 @pytest.mark.parametrize("function", OPERANDS)
-def test_products_read_16_bytes(request, function, gpu):
-    if gpu in ("gfx1100", "gfx1201"):
-        request.applymarker(pytest.mark.xfail(reason="b is read 8 bytes at a time", strict=True))
+def test_products_read_16_bytes(function, gpu):
     listing = isa.read(product(function, gpu))
     assert [rules.widths(listing, "load", array) for array in OPERANDS[function]] == [{16}] * 2
 

@@ -28,7 +28,7 @@ class Tiling(NamedTuple):
 # For many rows and for few, with 16-bit operands; then for float32.
 _HOPPER = Tiling(128, 256, 64, 8, 4), Tiling(64, 128, 128, 4, 4), Tiling(128, 64, 16, 8, 2)
 _INSTINCT = Tiling(256, 128, 64, 8), Tiling(64, 64, 128, 4), Tiling(128, 128, 32, 8)
-_RADEON = Tiling(128, 64, 32, 8), Tiling(64, 64, 32, 4), Tiling(64, 64, 16, 8)
+_RADEON = Tiling(64, 128, 32, 8), Tiling(64, 64, 32, 4), Tiling(64, 64, 16, 8)
 _CPU = Tiling(256, 256, 64), Tiling(64, 64, 128)
 _FEW_ROWS = 256
 _VECTOR_BYTES = 16
