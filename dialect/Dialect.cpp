@@ -83,6 +83,8 @@ LogicalResult SymtileDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                        NamedAttribute attr) {
   if (attr.getName() == DivisibilityAttr)
     return verifyPowerOfTwo(op, attr);
+  if (attr.getName() == ConstantAttr && isa<UnitAttr>(attr.getValue()))
+    return success();
   if (attr.getName() == NameAttr && isa<StringAttr>(attr.getValue()))
     return success();
   return op->emitError() << "unknown or malformed argument attribute "

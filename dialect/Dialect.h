@@ -32,6 +32,7 @@ inline constexpr llvm::StringLiteral WideAttr = "symtile.wide";
 inline constexpr llvm::StringLiteral ProxyAttr = "symtile.proxy";
 inline constexpr llvm::StringLiteral WrapsAttr = "symtile.wraps";
 inline constexpr llvm::StringLiteral DivisibilityAttr = "symtile.divisibility";
+inline constexpr llvm::StringLiteral ConstantAttr = "symtile.constant";
 inline constexpr llvm::StringLiteral NameAttr = "symtile.name";
 
 // Notes that passes leave for later ones.

@@ -30,6 +30,7 @@ def Symtile_Dialect : Dialect {
     | `symtile.wraps` | arithmetic | it is meant to wrap, and stays 32-bit in a wide kernel |
     | `symtile.proxy` | kernel | some peers may not be mapped |
     | `symtile.divisibility` | argument | a power of two that divides the pointer's address, or the integer, which is then not negative |
+    | `symtile.constant` | argument | nothing writes the array while the kernel runs |
     | `symtile.name` | argument | what reports call it |
 
     A kernel's arguments are pointers, `i8` to `i64`, `f32` and `f64`.

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace symtile;
@@ -34,8 +35,10 @@ LogicalResult DotOp::verify() {
   return success();
 }
 
-/// `x + dot(a, b)` accumulates in `x`.
+/// `x + dot(a, b)` accumulates in `x`, unless that would be with fewer bits.
 LogicalResult DotOp::canonicalize(DotOp dot, PatternRewriter &rewriter) {
+  if (dot.getFast() && getElementTypeOrSelf(dot.getLhs()).isFloat(8))
+    return failure();
   if (!dot->hasOneUse() || !(matchPattern(dot.getAddend(), m_AnyZeroFloat()) ||
                              matchPattern(dot.getAddend(), m_Zero())))
     return failure();

@@ -19,12 +19,13 @@ static bool isWorthIt(scf::ForOp outer, ArrayRef<BufferOp> rings,
   unsigned bytes = 0;
   for (BufferOp ring : rings)
     bytes += rangeOf(ring).end;
-  WalkResult others = outer.walk([&](Operation *op) {
-    bool isOther =
-        isa<BufferOp>(op) && !op->use_empty() && !llvm::is_contained(rings, op);
-    return isOther || isa<GatherOp>(op) ? WalkResult::interrupt()
-                                        : WalkResult::advance();
-  });
+  WalkResult others =
+      outer->getParentOfType<func::FuncOp>().walk([&](Operation *op) {
+        bool isOther = isa<BufferOp>(op) && !op->use_empty() &&
+                       !llvm::is_contained(rings, op);
+        return isOther || isa<GatherOp>(op) ? WalkResult::interrupt()
+                                            : WalkResult::advance();
+      });
   return !others.wasInterrupted() && 2 * bytes > sharedLimit &&
          bytes + ScratchBytes <= sharedLimit;
 }

@@ -47,6 +47,7 @@ LoopEffects::LoopEffects(scf::ForOp loop) : loop(loop) {
   loop->getParentOfType<func::FuncOp>().walk([&](Operation *op) {
     if (writesMemory(op))
       written.insert(rootOf(op->getOperand(0)));
+    kernelAcquires |= isa<WaitOp>(op) || acquires(op);
   });
   loop.walk([&](Operation *op) { note(op); });
 
@@ -70,11 +71,20 @@ LoopEffects::LoopEffects(scf::ForOp loop) : loop(loop) {
   }
 }
 
-Operation *LoopEffects::writerOf(Value base) const {
-  BlockArgument root = rootOf(base);
+/// A tile may be updated in place through a second argument.
+static bool mayUpdateInPlace(Operation *writer, AccessOpInterface reader) {
+  auto store = dyn_cast<StoreOp>(writer);
+  return store && !store->hasAttr(RemoteAttr) &&
+         store.getOffsets() == reader.getOffsets() &&
+         store.getBase().getType().getElementType() ==
+             reader.getBase().getType().getElementType();
+}
+
+Operation *LoopEffects::writerOf(AccessOpInterface reader) const {
+  BlockArgument root = rootOf(reader.getBase());
   for (Operation *writer : writers) {
     BlockArgument other = rootOf(writer->getOperand(0));
-    if (!root || !other || root == other)
+    if (!root || !other || root == other || mayUpdateInPlace(writer, reader))
       return writer;
   }
   return nullptr;
@@ -85,15 +95,19 @@ Operation *LoopEffects::obstacleTo(Operation *op) const {
   if (!isa<LoadOp, WaitOp>(op) || acquires(op))
     return isa<scf::IfOp, scf::ForOp>(op) || isMemoryEffectFree(op) ? nullptr
                                                                     : op;
-  Value base = op->getOperand(0);
+  auto reader = cast<AccessOpInterface>(op);
   if (wall)
     return wall;
-  return guard && !isConstant(base) ? guard : writerOf(base);
+  return guard && !isConstant(reader.getBase()) ? guard : writerOf(reader);
 }
 
 bool LoopEffects::isConstant(Value base) const {
-  return !mayBeSymmetric(base) && !written.contains(rootOf(base)) &&
-         !written.contains(Value());
+  BlockArgument root = rootOf(base);
+  if (!root || written.contains(root))
+    return false;
+  auto kernel = loop->getParentOfType<func::FuncOp>();
+  return kernel.getArgAttr(root.getArgNumber(), ConstantAttr) ||
+         (!kernelAcquires && !written.contains(Value()));
 }
 
 Operation *LoopEffects::extend(Slice &slice, Operation *op) const {
@@ -150,9 +164,13 @@ void LoopEffects::explain(LoadOp load, Operation *obstacle) const {
   InFlightDiagnostic remark = mlir::emitRemark(load.getLoc());
   remark << "this load is not pipelined: it has to stay behind "
          << describe(obstacle);
-  if (obstacle != guard || !anchor)
+  if (obstacle != guard)
     return;
-  remark << ", which has to stay behind " << describe(anchor);
-  if (anchor == release)
-    remark << " because a peer may be waiting for that";
+  if (anchor)
+    remark << ", which has to stay behind " << describe(anchor)
+           << (anchor == release ? " because a peer may be waiting for that"
+                                 : "");
+  if (!mayBeSymmetric(load.getBase()))
+    remark << "; if nothing writes its array while the kernel runs, annotate "
+              "that with sl.const";
 }

@@ -28,8 +28,8 @@ public:
 
   /// Whether the loop has an op that no load may pass.
   bool hasWall() const { return wall; }
-  /// Whether neither a peer nor this kernel writes the array. A wait says
-  /// nothing of such an array.
+  /// Whether the kernel can see no change in the array, so that no wait guards
+  /// it.
   bool isConstant(mlir::Value base) const;
 
   /// Adds `value` and what it is computed from. Returns the op that forbids
@@ -42,13 +42,14 @@ public:
 
 private:
   void note(mlir::Operation *op);
-  mlir::Operation *writerOf(mlir::Value base) const;
+  mlir::Operation *writerOf(AccessOpInterface reader) const;
   mlir::Operation *obstacleTo(mlir::Operation *op) const;
 
   mutable mlir::scf::ForOp loop;
   llvm::SmallVector<mlir::Operation *> waits, writers;
   /// The arguments that the kernel writes anywhere; null stands for any.
   llvm::DenseSet<mlir::Value> written;
+  bool kernelAcquires = false;
   /// The first op of each kind: one that no load passes, one that a peer could
   /// be waiting for, and one that acquires and has to stay.
   mlir::Operation *wall = nullptr, *release = nullptr, *guard = nullptr;

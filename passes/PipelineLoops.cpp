@@ -129,11 +129,16 @@ void Pipeliner::addPrefetch(StageOp stage) {
 
 /// Unless the user chose, takes fewer where the rings would not fit.
 void Pipeliner::chooseStages() {
-  unsigned slotBytes = 0;
+  unsigned slotBytes = 0, allBytes = 0;
   for (Stream &stream : streams)
     slotBytes += slotBytesOf(stream.stage.getBuffer().getType());
+  loop->getParentOfType<func::FuncOp>().walk([&](BufferOp buffer) {
+    if (isUsedBy(buffer,
+                 [&](Operation *user) { return loop->isAncestor(user); }))
+      allBytes += rangeOf(buffer).end;
+  });
   while (!stagesAreGiven && stages > 2 &&
-         stages * slotBytes > options.sharedLimit * 7 / 8)
+         allBytes + (stages - 1) * slotBytes > options.sharedLimit * 7 / 8)
     --stages;
 }
 

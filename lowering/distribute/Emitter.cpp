@@ -231,6 +231,12 @@ Value Emitter::useShared(unsigned size) {
   return sharedAt(i32(scratchOffset));
 }
 
+void Emitter::endSharedWrites() {
+  if (arrivals.count && !scratchOffset)
+    matrixHooks.publish(*this);
+  syncThreads();
+}
+
 Value Emitter::sharedAt(Value offset) {
   Type pointer = LLVM::LLVMPointerType::get(getContext(), hooks.sharedSpace());
   return advance(call("shared", pointer), getI8Type(), offset);

@@ -77,6 +77,8 @@ public:
   /// Shared memory for the current op. From an op's second use on, this waits
   /// until the last has been read.
   Value useShared(unsigned size);
+  /// The barrier after writing that. A copy engine may write there next.
+  void endSharedWrites();
   /// How much the current op could use and leave room for as many blocks.
   unsigned spareShared() const {
     unsigned free = 2 * sharedBytes > target.sharedLimit && multiplies

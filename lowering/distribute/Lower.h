@@ -78,7 +78,7 @@ private:
 
   Emitter &e;
   mutable AccessOpInterface op;
-  Value owner;
+  Value owner, nearRoot;
   /// The bits of an index along which the offsets count up by one.
   uint32_t runBits = 0;
   /// The pointer of each register that starts such a run.

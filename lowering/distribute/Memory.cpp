@@ -37,10 +37,26 @@ static Value locate(Emitter &e, AccessOpInterface op, unsigned reg) {
   return e.advance(e[op.getBase()], e.getI8Type(), e.hooks.opaque(e, bytes));
 }
 
+/// The argument that an operand's load reaches by 32-bit steps alone, or null.
+static BlockArgument nearRootOf(AccessOpInterface op) {
+  auto kernel = op->getParentOfType<func::FuncOp>();
+  if (!op->hasAttr(OperandAttr) || op->hasAttr(RemoteAttr) ||
+      kernel->hasAttr(WideAttr) ||
+      getElementTypeOrSelf(op.getOffsets()).isInteger(64))
+    return {};
+  BlockArgument root = rootOf(op.getBase());
+  kernel.walk([&](OffsetOp step) {
+    if (step.getOffset().getType().isInteger(64) &&
+        !step.getOffset().getDefiningOp<PeerOffsetOp>() && rootOf(step) == root)
+      root = {};
+  });
+  return root;
+}
+
 Pieces::Pieces(Emitter &e, AccessOpInterface op, unsigned width)
     : layout(e.layoutOf(op.getOffsets())), width(width),
       element(e.lowerType(op.getBase().getType().getElementType())), e(e),
-      op(op), owner(e.isOwner(layout)) {
+      op(op), owner(e.isOwner(layout)), nearRoot(nearRootOf(op)) {
   ArrayRef<int64_t> shape = shapeOf(op.getOffsets().getType());
   Facts facts = e.contiguity.of(op.getOffsets());
   for (unsigned axis = 0; axis < shape.size(); ++axis) {
@@ -89,15 +105,12 @@ Transfer Pieces::transfer(Value address, Value mask, bool isVolatile) const {
 
 Transfer Pieces::reading(unsigned reg) const {
   Transfer read = transfer(pointer(reg), mask(reg), /*isVolatile=*/false);
-  BlockArgument root = rootOf(op.getBase());
-  if (!root || !op->hasAttr(OperandAttr) || op->hasAttr(RemoteAttr) ||
-      root.getOwner()->getParentOp()->hasAttr(WideAttr) ||
-      e.contiguity.of(root).front().divisibility < read.bytes)
+  if (!nearRoot || e.contiguity.of(nearRoot).front().divisibility < read.bytes)
     return read;
   auto low = [&](Value value) { return e.resize(value, e.getI32Type()); };
   uint32_t index = layout.elementOf(reg);
   Value first = e.at(e[op.getOffsets()], layout.registerOf(index & ~runBits));
-  read.root = e[root];
+  read.root = e[nearRoot];
   read.fromRoot = arith::SubIOp::create(e, low(e.addressOf(e[op.getBase()])),
                                         low(e.addressOf(read.root)));
   read.fromBase = e.shiftLeft(e.add(low(first), packBits(index, runBits)),

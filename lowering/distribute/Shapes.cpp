@@ -151,7 +151,7 @@ Value Exchange::run(Value value) {
                       });
                     });
     });
-    e.syncThreads();
+    e.endSharedWrites();
     forEachVector(to, round, shared,
                   [&](unsigned reg, unsigned width, Value at, Value inRound) {
                     Value part =
@@ -233,7 +233,7 @@ void symtile::lower(Emitter &e, GatherOp op) {
       LLVM::StoreOp::create(e, e.at(source, reg),
                             e.advance(shared, element, indexOf(reg)), bytes);
   });
-  e.syncThreads();
+  e.endSharedWrites();
 
   ArrayRef<int64_t> shape = shapeOf(op.getType());
   uint32_t along = axisBits(shape, op.getAxis());

@@ -24,7 +24,7 @@ void symtile::lower(Emitter &e, StageOp op) {
   e.when(e.isOwner(layout), [&] {
     SharedMatrix(e, op.getBuffer(), layout).write(e[op.getSource()]);
   });
-  if (isReadInBackground(op.getBuffer()))
+  if (isReadInBackground(op.getBuffer()) || e.arrivals.count)
     e.matrixHooks.publish(e);
 }
 

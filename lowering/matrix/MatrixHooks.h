@@ -31,6 +31,8 @@ public:
   virtual Value multiply(Emitter &e, const Instruction &instruction, Factor lhs,
                          Factor rhs, Value sum) const = 0;
 
+  /// The same registers, which are written before anything that follows.
+  virtual Value settled(Emitter &e, Value registers) const { return registers; }
   // Multiplies that run in the background lie between these two.
   virtual void beginGroup(Emitter &e) const {}
   virtual void endGroup(Emitter &e) const {}

@@ -169,6 +169,10 @@ Value Product::descriptor(unsigned side, const Layout &layout) {
 
 Value Product::byGroups() {
   unsigned each = std::min(across, MaxGroupColumns / instruction.columns());
+  Values held;
+  for (unsigned piece = 0;
+       !buffer(0) && piece < down * depth / instruction.depth; ++piece)
+    held.push_back(e.matrixHooks.settled(e, heldWords(piece)));
   Layout layouts[2];
   Value descriptors[2];
   for (unsigned side : {0, 1}) {
@@ -178,7 +182,7 @@ Value Product::byGroups() {
   }
   auto factor = [&](unsigned side, unsigned piece) -> Factor {
     if (!buffer(side))
-      return {heldWords(piece)};
+      return {held[piece]};
     uint32_t index = layouts[side].elementOf(
         piece << instruction.operandMap(side).registers.size());
     return {e.add(descriptors[side], placeOf(buffer(side), index) / 16),
@@ -186,6 +190,9 @@ Value Product::byGroups() {
   };
 
   Values pieces = split(down * across / each);
+  if (!op.getInFlight())
+    for (Value &piece : pieces)
+      piece = e.matrixHooks.settled(e, piece);
   e.matrixHooks.beginGroup(e);
   for (unsigned k = 0; k < depth / instruction.depth; ++k)
     for (unsigned m = 0; m < down; ++m)

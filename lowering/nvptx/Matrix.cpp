@@ -34,6 +34,9 @@ class NvptxMatrixHooks final : public MatrixHooks {
   Value multiply(Emitter &e, const Instruction &instruction, Factor lhs,
                  Factor rhs, Value sum) const override;
 
+  Value settled(Emitter &e, Value registers) const override {
+    return Update(e, registers).run("");
+  }
   void beginGroup(Emitter &e) const override {
     e.assembly({}, "wgmma.fence.sync.aligned;", "", {});
   }

@@ -14,6 +14,7 @@ from symtile.language import dtypes
 from symtile.language.builder import Builder, Site, current, quote
 from symtile.language.casts import convert, truth
 from symtile.language.constants import unwrap
+from symtile.language.hints import const
 from symtile.language.tiles import Value, constant, placeholder
 from symtile.specialization import (
     Argument,
@@ -40,19 +41,19 @@ class _Parameters:
     def __init__(self) -> None:
         self.declarations: list[str] = []
 
-    def declare(self, name: str, argument: Argument) -> Value:
+    def declare(self, name: str, argument: Argument, is_const: bool) -> Value:
         if isinstance(argument, ConstantArgument):
             return unwrap(argument.value)
         if isinstance(argument, TupleArgument):
             members = enumerate(argument.members)
-            return tuple(self.declare(f"{name}[{at}]", member) for at, member in members)
+            return tuple(self.declare(f"{name}[{at}]", member, is_const) for at, member in members)
         dtype = dtypes.BY_NUMPY_NAME.get(argument.dtype)
         if dtype is None:
             raise UsageError(f"argument '{name}' has dtype {argument.dtype}, which kernels lack")
         if isinstance(argument, PointerArgument):
             value = placeholder(dtypes.pointer_type(dtype, memory=argument.memory))
             value.origins = frozenset([name] if argument.memory == "local" else [])
-            if argument.read_only:
+            if argument.read_only or is_const:
                 current().read_only.add(name)
         elif dtype.is_floating() and dtype.primitive_bitwidth < 32:
             raise UsageError(f"argument '{name}' is a scalar {dtype}; pass a float32")
@@ -61,12 +62,18 @@ class _Parameters:
         attributes = f"symtile.name = {quote(name)}"
         if argument.aligned and (value.dtype.is_ptr() or dtype.is_int()):
             attributes += ", symtile.divisibility = 16 : i32"
+        if is_const and value.dtype.is_ptr():
+            attributes += ", symtile.constant"
         self.declarations.append(f"{value.handle}: {value.ir_type} {{{attributes}}}")
         if isinstance(argument, PointerArgument):
             return value
         if argument.is_one:
             return constant(1, dtype)
         return truth(value) if dtype.is_bool() else value
+
+
+def _is_const(annotation: object) -> bool:
+    return annotation is const or (isinstance(annotation, str) and annotation.endswith(".const"))
 
 
 def _annotated(value: Value, annotation: object) -> Value:
@@ -93,7 +100,10 @@ def _trace(
 ) -> list[str]:
     parameters = _Parameters()
     variables = {
-        name: _annotated(parameters.declare(name, argument), parameter.annotation)
+        name: _annotated(
+            parameters.declare(name, argument, _is_const(parameter.annotation)),
+            parameter.annotation,
+        )
         for (name, parameter), argument in zip(
             function.signature.parameters.items(), arguments, strict=True
         )

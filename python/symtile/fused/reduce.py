@@ -64,8 +64,9 @@ def deliver(out, sums, stride, at, total, present, RANKS: sl.constexpr):
 
 @jit(do_not_specialize=["call"])
 def matmul_reduce(
-    a, b, out, buffers, share, band, progress, control, call, RANKS: sl.constexpr, T: sl.constexpr
-):
+    a: sl.const, b: sl.const, out, buffers, share, band, progress, control, call,
+    RANKS: sl.constexpr, T: sl.constexpr,
+):  # fmt: skip
     """Leaves this rank's rows of the sum in `out`, or all of them if there is a buffer of sums."""
     _, agreed = begin(control, call, RANKS)
     if not agreed:

@@ -56,4 +56,4 @@ def condition(arg1: Value, disable_licm: bool = False) -> Value:
 
 
 class const:
-    """As an annotation, says that a pointer is only read. It is not checked."""
+    """Annotates an array, or a tuple of them, that nothing writes while the kernel runs."""

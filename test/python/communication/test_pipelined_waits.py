@@ -85,7 +85,7 @@ def test_a_wait_that_runs_ahead_still_times_out_by_name(target):
 
 
 @st.jit
-def ring(inbox, ready, b, out, steps):
+def ring(inbox, ready, b: sl.const, out, steps):
     """Each step multiplies what the left neighbour's step before has made."""
     right = (sl.rank() + 1) % sl.world_size()
     for step in range(steps):
@@ -142,3 +142,20 @@ def test_in_a_ring_only_the_unguarded_load_runs_ahead_and_a_remark_says_why(gpu)
     assert "test_pipelined_waits.py:" in remark
     assert "this load is not pipelined: it has to stay behind the wait at line" in remark
     assert "which has to stay behind the put at line" in remark
+
+
+@st.jit
+def consume(a, ready, b, taken, steps):
+    for step in range(steps):
+        sl.wait(ready, step + 1)
+        sl.store(
+            b + square(), sl.dot(tile_of(a, step, False), sl.full((SIDE, SIDE), 1, sl.float16))
+        )
+        sl.atomic_add(taken, 1)
+
+
+def test_ordinary_memory_is_guarded_too_since_another_stream_may_fill_it():
+    arrays = map(st.pointer, ("float16", "uint64", "float32", "uint64"))
+    compiled = consume.compile(*arrays, STEPS, target="sm_90")
+    assert "symtile.copy" not in dict(compiled.passes)["symtile-pipeline-loops"]
+    assert "annotate that with sl.const" in compiled.remarks[0]

@@ -1,6 +1,7 @@
 """`dot` on every kind of instruction, against NumPy."""
 
 import random
+import re
 
 import ml_dtypes
 import numpy as np
@@ -224,3 +225,46 @@ def test_too_much_shared_memory_is_refused_with_the_numbers():
         matmul.compile(*arguments, target="sm_90", num_warps=8, num_stages=3)
     by_default = matmul.compile(*arguments, target="sm_90", num_warps=8)
     assert by_default.metadata["shared_bytes"] == 2 * (128 + 256) * 128 * 2
+
+
+@st.jit
+def count_up(a, same, out, steps):
+    at = sl.arange(0, 64)[:, None] * 64 + sl.arange(0, 64)[None, :]
+    total = sl.zeros((64, 64), sl.float32)
+    for _ in range(steps):
+        x = sl.load(a + at)
+        total = sl.dot(x, sl.full((64, 64), 1, sl.float16), total)
+        sl.store(same + at, x + 1)
+    sl.store(out + at, total)
+
+
+def test_an_operand_that_is_updated_in_place_through_another_argument(target):
+    a, out = st.to_device(np.ones(4096, "float16")), st.empty(4096, "float32")
+    count_up[1](a, a, out, 4)
+    assert_array_equal(out.numpy(), 64 * (1 + 2 + 3 + 4))
+    assert_array_equal(a.numpy(), 5)
+
+
+@st.jit
+def added(a, out, far):
+    at = sl.arange(0, 64)[:, None] * 64 + sl.arange(0, 64)[None, :]
+    x = sl.load(a + far + at)
+    sl.store(out + at, sl.load(out + at) + sl.dot(x, x.T))
+
+
+@pytest.mark.parametrize(("dtype", "separate"), [("float16", False), ("float8_e4m3fn", True)])
+def test_a_sum_of_fp8_products_is_added_in_float32(dtype, separate):
+    ptx = added.compile(st.pointer(dtype), st.pointer("float32"), 16, target="sm_90").asm["asm"]
+    assert bool(re.search(r"\badd(\.rn)?\.f32", ptx)) == separate
+
+
+@pytest.mark.parametrize(("far", "narrow"), [(16, True), (2**32, False)])
+def test_a_64_bit_offset_of_an_operand_keeps_its_bits(far, narrow):
+    compiled = added.compile(st.pointer("float16"), st.pointer("float32"), far, target="gfx942")
+    assert ("buffer_load" in compiled.asm["asm"]) == narrow
+
+
+def test_the_default_depth_leaves_room_for_an_operand_that_stays():
+    arrays = *[st.pointer("float16")] * 3, st.pointer("float32")
+    compiled = attend.compile(*arrays, 4096, 128, 64, 256, target="sm_90", num_warps=8)
+    assert compiled.metadata["shared_bytes"] == (128 + 2 * 2 * 64) * 256 * 2
