@@ -20,6 +20,8 @@ JOBS = len(os.sched_getaffinity(0))
 COMPILERS = ["-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_CXX_COMPILER=clang++-22"]
 GOOGLE_TESTS = ["symtile-runtime-tests", "symtile-device-tests"]
 
+OTHER_CORES = [f"--target=cpu:{gpu}" for gpu in ("gfx90a", "gfx950", "gfx1100")]
+
 Tally = Counter[str]
 Step = Callable[[], Tally]
 
@@ -139,6 +141,7 @@ def steps(command: str, full: bool) -> dict[str, Step]:
     slow: dict[str, Step] = {
         "TSan": partial(sanitized, "tsan", "thread"),
         "pytest on cpu:gfx1201": partial(pytest, "--target=cpu:gfx1201", "-k", "cpu:gfx1201"),
+        "dot on the other GPUs": partial(pytest, *OTHER_CORES, "test/python/language/test_dot.py"),
         "wheel": wheel,
     }
     return linters | tests | (slow if full else {})

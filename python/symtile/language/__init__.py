@@ -61,7 +61,6 @@ from symtile.language.grid import num_programs, program_id, rank, world_size
 from symtile.language.hints import (
     assume,
     condition,
-    const,
     max_constancy,
     max_contiguous,
     multiple_of,
@@ -155,8 +154,10 @@ from symtile.language.tiles import tensor
 if TYPE_CHECKING:
     # Inside a kernel a constexpr is its plain value, of whatever type.
     constexpr: TypeAlias = Any
+    const: TypeAlias = Any
 else:
     from symtile.language.constants import constexpr
+    from symtile.language.hints import const
 
     def __getattr__(name: str) -> Any:
         raise AttributeError(
