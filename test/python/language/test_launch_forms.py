@@ -100,7 +100,7 @@ def test_named_tuples_and_constants_among_the_arguments(target):
 
 
 @st.jit(do_not_specialize_on_alignment=["n"], noinline=False, launch_metadata=None, debug=False)
-def count_up(out: sl.const, n):
+def count_up(out, n):
     total = 0
     sl.extra.cuda.gdc_wait()
     while sl.condition(total < n, disable_licm=True):
@@ -143,3 +143,12 @@ def which():
 def test_a_kernel_can_ask_for_its_target(capsys, arch, answers):
     which.compile(target=arch)
     assert capsys.readouterr().out.strip() == answers
+
+
+def test_a_const_array_cannot_be_written():
+    @st.jit
+    def overwrite(arrays: sl.const):
+        sl.store(arrays[1], sl.load(arrays[0]))
+
+    with pytest.raises(st.CompileError, match=r"store writes to argument 'arrays\[1\]'"):
+        overwrite.compile((st.pointer("int32"),) * 2, target="cpu")
