@@ -164,6 +164,7 @@ public:
 private:
   static unsigned runOf(Emitter &e, AccessOpInterface op);
   Value masks(unsigned reg, unsigned length) const;
+  Values groupMasks(unsigned reg) const;
   Value hiddenMasks(unsigned reg) const;
   /// Whether the whole run is wanted. Null if it always is.
   Value isFull(unsigned reg) const;
@@ -175,6 +176,8 @@ private:
   unsigned alignment;
   /// Each run has one mask.
   bool isUniform = true;
+  /// If it has only a few: the elements under each. Otherwise zero.
+  unsigned group = 0;
 };
 
 } // namespace
@@ -188,9 +191,21 @@ unsigned SimdAccess::runOf(Emitter &e, AccessOpInterface op) {
 SimdAccess::SimdAccess(Emitter &e, AccessOpInterface op)
     : e(e), op(op), pieces(e, op, runOf(e, op)),
       alignment(op.getBase().getType().getElementBytes()) {
-  if (Value mask = op.getMask())
-    isUniform = e.contiguity.of(mask)[registerRun(e, op).first].constancy >=
-                pieces.width;
+  if (!op.getMask())
+    return;
+  int64_t constancy =
+      e.contiguity.of(op.getMask())[registerRun(e, op).first].constancy;
+  isUniform = constancy >= pieces.width;
+  if (constancy >= 8 && !isUniform)
+    group = constancy;
+}
+
+/// As scalars, since a long vector of booleans is slow without AVX-512.
+Values SimdAccess::groupMasks(unsigned reg) const {
+  Values scalars;
+  for (unsigned at = 0; at < pieces.width; at += group)
+    scalars.push_back(e.at(e[op.getMask()], reg + at));
+  return scalars;
 }
 
 Value SimdAccess::masks(unsigned reg, unsigned length) const {
@@ -202,8 +217,11 @@ Value SimdAccess::masks(unsigned reg, unsigned length) const {
 /// With AVX2, LLVM 22.1 reads the whole vector if it finds late that the mask
 /// is all false. So it is never allowed to know.
 Value SimdAccess::hiddenMasks(unsigned reg) const {
-  Value zero =
-      e.assembly(e.getI32Type(), "", "=r,0", e.i32(0), /*hasEffects=*/false);
+  Value zero = e.assembly(e.getI32Type(), "", "=r,0", e.i32(0));
+  if (group)
+    return e.concat(llvm::map_to_vector(groupMasks(reg), [&](Value mask) {
+      return e.splat(e.exclusiveOr(mask, e.isNonzero(zero)), group);
+    }));
   return e.exclusiveOr(masks(reg, pieces.width),
                        e.splat(e.isNonzero(zero), pieces.width));
 }
@@ -211,6 +229,12 @@ Value SimdAccess::hiddenMasks(unsigned reg) const {
 Value SimdAccess::isFull(unsigned reg) const {
   if (isUniform)
     return pieces.mask(reg);
+  if (group) {
+    Value all;
+    for (Value mask : groupMasks(reg))
+      all = e.both(all, mask);
+    return all;
+  }
   return LLVM::vector_reduce_and::create(e, e.getI1Type(),
                                          masks(reg, pieces.width));
 }
