@@ -89,7 +89,7 @@ class Case:
 def _ways(
     world: st.World, case: Case, a: Tensor, b: Tensor, out: Tensor
 ) -> dict[tuple[str, str], Step]:
-    """The last one leaves out the communication, so it relies on the one before for its data."""
+    """The last ones leave out the communication, so they rely on those before for their data."""
     between = world.empty(tuple((case.a if case.gathers else case.exact).shape), "bfloat16")
     plain = (between, b, out) if case.gathers else (a, b, between)
     tiling = choose_tiling(None, world.target, a.itemsize, len(case.a))

@@ -19,6 +19,9 @@ inline constexpr unsigned BankBytes = 128;
 /// Padding follows each run of this size. It is also the period of a swizzle,
 /// and so the alignment of a buffer.
 inline constexpr unsigned RunBytes = 1024;
+/// A change of layout passes a larger tile through shared memory in rounds, so
+/// that it never limits how many blocks are resident.
+inline constexpr unsigned RoundBytes = 16 * 1024;
 
 /// How the vectors of a row are permuted.
 enum class Swizzle {

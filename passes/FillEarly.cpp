@@ -2,6 +2,7 @@
 
 #include "passes/FillEarly.h"
 
+#include "dialect/Buffer.h"
 #include "passes/RunAhead.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -9,11 +10,8 @@
 using namespace mlir;
 using namespace symtile;
 
-/// What a change of layout needs beside the rings, which it can no longer
-/// share.
-static constexpr unsigned ScratchBytes = 16 * 1024;
-
-/// With room for two blocks, one already works while the other stores.
+/// With room for two blocks, one already works while the other stores. A change
+/// of layout needs room beside the rings, which it can no longer share.
 static bool isWorthIt(scf::ForOp outer, ArrayRef<BufferOp> rings,
                       unsigned sharedLimit) {
   unsigned bytes = 0;
@@ -27,7 +25,7 @@ static bool isWorthIt(scf::ForOp outer, ArrayRef<BufferOp> rings,
                                             : WalkResult::advance();
       });
   return !others.wasInterrupted() && 2 * bytes > sharedLimit &&
-         bytes + ScratchBytes <= sharedLimit;
+         bytes + RoundBytes <= sharedLimit;
 }
 
 /// Then it does not matter which waits and stores the slice passes.

@@ -252,9 +252,9 @@ void Pipeliner::emitStreams() {
     b.setInsertionPointAfter(inFlight);
   }
   SyncThreadsOp::create(b);
-  Value after = arith::XOrIOp::create(b, index, one);
+  Value after;
   if (stages == 2)
-    before = after;
+    before = after = arith::XOrIOp::create(b, index, one);
   else
     after = arith::SelectOp::create(
         b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, index, last),

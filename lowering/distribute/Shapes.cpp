@@ -6,10 +6,6 @@
 using namespace mlir;
 using namespace symtile;
 
-/// A larger tile passes through shared memory in rounds, so that a conversion
-/// never limits how many blocks are resident.
-static constexpr unsigned RoundBytes = 16 * 1024;
-
 Value symtile::pickElements(Emitter &e, Value value, const Layout &from,
                             const Layout &to,
                             function_ref<uint32_t(uint32_t)> source) {
@@ -184,14 +180,17 @@ Value symtile::shareFromOwners(Emitter &e, Value value, const Layout &layout) {
   return layout.copyBits() ? throughShared(e, value, layout, layout) : value;
 }
 
-void symtile::lower(Emitter &e, ArangeOp op) {
-  Layout layout = e.layoutOf(op);
+/// The row-major index of each element that this thread holds.
+static Value heldIndices(Emitter &e, const Layout &layout) {
   SmallVector<int32_t> elements;
   for (unsigned reg = 0; reg < layout.numRegisters(); ++reg)
     elements.push_back(static_cast<int32_t>(layout.elementOf(reg)));
-  e.define(op,
-           e.add(e.splat(e.threadIndex(layout), elements.size()),
-                 arith::ConstantOp::create(e, e.getI32VectorAttr(elements))));
+  return e.add(e.splat(e.threadIndex(layout), elements.size()),
+               arith::ConstantOp::create(e, e.getI32VectorAttr(elements)));
+}
+
+void symtile::lower(Emitter &e, ArangeOp op) {
+  e.define(op, heldIndices(e, e.layoutOf(op)));
 }
 
 void symtile::lower(Emitter &e, SplatOp op) {
@@ -224,43 +223,29 @@ void symtile::lower(Emitter &e, GatherOp op) {
   unsigned bytes = element.getIntOrFloatBitWidth() / 8;
   uint32_t elements = op.getType().getNumElements();
   Value shared = e.useShared(elements * bytes);
-  Value first = e.threadIndex(layout);
-  auto indexOf = [&](unsigned reg) {
-    return e.add(first, e.i32(layout.elementOf(reg)));
-  };
+  Value own = heldIndices(e, layout);
+  unsigned length = layout.numRegisters();
   e.when(e.isOwner(layout), [&] {
-    for (unsigned reg = 0; reg < layout.numRegisters(); ++reg)
+    for (unsigned reg = 0; reg < length; ++reg)
       LLVM::StoreOp::create(e, e.at(source, reg),
-                            e.advance(shared, element, indexOf(reg)), bytes);
+                            e.advance(shared, element, e.at(own, reg)), bytes);
   });
   e.endSharedWrites();
 
-  ArrayRef<int64_t> shape = shapeOf(op.getType());
-  uint32_t along = axisBits(shape, op.getAxis());
+  uint32_t along = axisBits(shapeOf(op.getType()), op.getAxis());
   unsigned shift = along ? llvm::countr_zero(along) : 0;
-  if (unsigned length = layout.numRegisters(); e.isSimd() && length > 1) {
-    SmallVector<int32_t> own;
-    for (unsigned reg = 0; reg < length; ++reg)
-      own.push_back(static_cast<int32_t>(layout.elementOf(reg)));
-    Value indices =
-        e.add(e.splat(first, length),
-              arith::ConstantOp::create(e, e.getI32VectorAttr(own)));
-    Value at = e.add(e.mask(e.shiftLeft(e[op.getIndices()], shift), along),
-                     e.mask(indices, (elements - 1) & ~along));
-    e.define(op, LLVM::masked_gather::create(
-                     e, source.getType(), e.advance(shared, element, at),
-                     e.integer(VectorType::get(length, e.getI1Type()), 1),
-                     e.zero(source.getType()), e.getI32IntegerAttr(bytes)));
-    return;
-  }
+  Value picked = e.add(e.mask(e.shiftLeft(e[op.getIndices()], shift), along),
+                       e.mask(own, (elements - 1) & ~along));
+  if (e.isSimd() && length > 1)
+    return e.define(op,
+                    LLVM::masked_gather::create(
+                        e, source.getType(), e.advance(shared, element, picked),
+                        e.integer(VectorType::get(length, e.getI1Type()), 1),
+                        e.zero(source.getType()), e.getI32IntegerAttr(bytes)));
   Values parts;
-  for (unsigned reg = 0; reg < layout.numRegisters(); ++reg) {
-    Value index = e.at(e[op.getIndices()], reg);
-    Value picked = e.mask(e.shiftLeft(index, shift), along);
-    Value rest = e.mask(indexOf(reg), (elements - 1) & ~along);
+  for (unsigned reg = 0; reg < length; ++reg)
     parts.push_back(LLVM::LoadOp::create(
-        e, element, e.advance(shared, element, e.add(picked, rest)), bytes));
-  }
+        e, element, e.advance(shared, element, e.at(picked, reg)), bytes));
   e.define(op, e.join(parts));
 }
 

@@ -45,9 +45,14 @@ def finish_bands(finished, first, end, epoch, RANKS: sl.constexpr):
 
 
 @jit
+def piece_rows(T: sl.constexpr):
+    return T.carry or max(T.rows // 8, 1)
+
+
+@jit
 def piece_of(index, own_rows, n, band, T: sl.constexpr):
     """A piece of this rank's rows: its band, its offsets, and which of those exist."""
-    ROWS: sl.constexpr = T.carry or max(T.rows // 8, 1)
+    ROWS: sl.constexpr = piece_rows(T)
     row, column = corner_in_bands(index, own_rows, n, band, ROWS, T.columns)
     rows, columns = row + sl.arange(0, ROWS)[:, None], column + sl.arange(0, T.columns)[None, :]
     return column // band, rows * n + columns, (rows < own_rows) & (columns < n)
@@ -76,7 +81,7 @@ def matmul_reduce(
     left, right = descriptors_of(a, b, T)
     epoch, block, blocks = next_epoch(reductions), sl.program_id(0), sl.num_programs(0)
     own_rows, stride = max(min(share, m - sl.rank() * share), 0), share * n
-    pieces = sl.cdiv(own_rows, T.carry or max(T.rows // 8, 1)) * sl.cdiv(n, T.columns)
+    pieces = sl.cdiv(own_rows, piece_rows(T)) * sl.cdiv(n, T.columns)
     piece, settled = block, 0
 
     for tile in range(block, tile_count(m, n, T), blocks):

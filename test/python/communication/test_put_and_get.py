@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from ring_shift import shift_once
 
 import symtile as st
 import symtile.language as sl
@@ -11,17 +12,6 @@ import symtile.language as sl
 
 def data_of(rank, shape, dtype):
     return np.random.default_rng(rank).integers(1, 100, shape).astype(dtype)
-
-
-@st.jit
-def shift_once(src, inbox, ready, out, n, BLOCK: sl.constexpr):
-    block = sl.program_id(0)
-    at = block * BLOCK + sl.arange(0, BLOCK)
-    right = (sl.rank() + 1) % sl.world_size()
-    sl.put(inbox + at, sl.load(src + at, mask=at < n), right, mask=at < n)
-    sl.signal(ready + block, 1, right)
-    sl.wait(ready + block, 1)
-    sl.store(out + at, sl.load(inbox + at, mask=at < n), mask=at < n)
 
 
 @pytest.mark.parametrize(
