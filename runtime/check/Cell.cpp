@@ -107,8 +107,20 @@ bool Chain::hasPollBefore(const Attempt &attempt, int owner) const {
   return false;
 }
 
-static bool looksOnly(Act act) {
-  return act == Act::Wait || act == Act::Peek || act == Act::HostRead;
+/// Where an access that does not write is remembered.
+static Chain Cell::*chainOf(const Access &access) {
+  switch (access.act()) {
+  case Act::Signal:
+  case Act::Atomic:
+    return &Cell::updates;
+  case Act::Wait:
+    return &Cell::waits;
+  case Act::Peek:
+  case Act::HostRead:
+    return &Cell::looks;
+  default:
+    return &Cell::reads;
+  }
 }
 
 static bool racesWithWrite(const Cell &cell, const Attempt &attempt,
@@ -118,10 +130,11 @@ static bool racesWithWrite(const Cell &cell, const Attempt &attempt,
   Act act = attempt.access->act();
   if (cell.write->act() != Act::PutWords)
     return act != Act::Wait || !cell.write->putsOneWord();
-  return act != Act::Poll && act != Act::Peek &&
-         !cell.reads.hasPollBefore(attempt, owner);
+  return act != Act::Poll && !cell.reads.hasPollBefore(attempt, owner);
 }
 
+/// Two accesses must get the same verdict whichever of them came first. Only a
+/// poll is exempt, since it cannot end before the write that it waits for.
 const Access *Cell::findRace(const Cell *cell, const Attempt &attempt,
                              int owner) {
   if (!cell)
@@ -133,12 +146,13 @@ const Access *Cell::findRace(const Cell *cell, const Attempt &attempt,
   };
   if (access.writes() || access.updates())
     search(cell->reads);
-  if (access.writes() && !access.putsOneWord())
+  if (access.writes())
     search(cell->looks);
+  if (access.writes() && !access.putsOneWord())
+    search(cell->waits);
   if (!race && racesWithWrite(*cell, attempt, owner))
     return cell->write.get();
-  if (!access.updates() && !looksOnly(access.act()) &&
-      access.act() != Act::Poll)
+  if (access.writes() || access.act() == Act::Load || access.act() == Act::Lend)
     search(cell->updates);
   return race;
 }
@@ -177,17 +191,15 @@ Ref<Cell> Cell::after(Cell *cell, const Attempt &attempt, int owner,
   const Access &access = *attempt.access;
   if (access.writes())
     return Ref<Cell>::make(true, attempt.access);
-  Chain Cell::*chain = access.updates()          ? &Cell::updates
-                       : looksOnly(access.act()) ? &Cell::looks
-                                                 : &Cell::reads;
+  Chain Cell::*chain = chainOf(access);
   if (cell && (cell->*chain).latest() == &access)
     return Ref(cell);
   if (cell && cell->tallies.size() > FewTallies)
     cell->settle(owner);
   Ref<Cell> next =
       cell ? Ref<Cell>::make(cell->hasValue, cell->write, cell->reads,
-                             cell->looks, cell->updates, cell->released,
-                             cell->tallies)
+                             cell->looks, cell->waits, cell->updates,
+                             cell->released, cell->tallies)
            : Ref<Cell>::make();
   if (access.tallies()) {
     next->tally(attempt.access, owner);

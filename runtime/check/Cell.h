@@ -65,8 +65,11 @@ struct Cell {
   Ref<Access> write = {};
   // Since that write:
   Chain reads = {};
-  /// Reads that updates may overlap, as those of a wait.
+  /// Reads that updates may overlap: volatile loads, and the host's copies.
   Chain looks = {};
+  /// Those that a put of one word may overlap too. In one chain with the looks,
+  /// a wait would stand for a look that races with more.
+  Chain waits = {};
   Chain updates = {};
   /// What the updates have released.
   Knowledge released = {};

@@ -13,7 +13,7 @@ import symtile.language as sl
 from symtile.language.builder import current
 
 PACKAGE = Path(st.__file__).parent
-ORIGINAL = {name: getattr(sl, name) for name in ("wait", "put", "quiet")}
+ORIGINAL = {name: getattr(sl, name) for name in ("wait", "poll", "put", "quiet")}
 
 
 def _nothing(*args, **kwargs):
@@ -32,6 +32,13 @@ def _look_once(ptr, flag, source=None, mask=None, word=8):
     return sl.load(ptr, mask, volatile=True)
 
 
+def _poll_own_words(ptr, flag, source, mask=None, word=8):
+    """Without any poll, a rank's race with its own put could hide the one with its peers'."""
+    is_own = source == sl.rank()
+    ORIGINAL["poll"](ptr, flag, source, is_own if mask is None else mask & is_own, word=word)
+    return _look_once(ptr, flag, source, mask, word)
+
+
 def _put_in_pieces(ptr, value, peer, mask=None, word=None):
     ORIGINAL["put"](ptr, value, peer, mask)
 
@@ -40,7 +47,7 @@ def _put_in_pieces(ptr, value, peer, mask=None, word=None):
 CHANGES = {
     "wait": {"removed": _nothing, "lowered": _wait_for_less},
     "signal": {"removed": _nothing, "relaxed": _signal_without_release},
-    "poll": {"removed": _look_once},
+    "poll": {"only for itself": _poll_own_words, "removed": _look_once},
     "put": {"removed": _nothing, "torn": _put_in_pieces},
     "barrier": {"removed": _nothing, "only quiet": ORIGINAL["quiet"]},
     "fence": {"removed": _nothing},

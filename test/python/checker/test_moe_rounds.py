@@ -49,10 +49,10 @@ def two_dispatches_before_a_combine(world):
 # The calls that hold one rank back for the other.
 GUARDS = {
     a_dispatch_behind_a_slow_combine: [
-        "poll in hear from read_counts",
-        "wait in wait_for_ranks from combine",
+        "poll in hear from read_counts only for itself",
+        "wait in wait_for_ranks from combine removed",
     ],
-    a_combine_beside_a_slow_receiver: ["poll in hear from combine"],
+    a_combine_beside_a_slow_receiver: ["poll in hear from combine only for itself"],
 }
 
 
@@ -67,6 +67,6 @@ def test_it_is_caught_without_its_guards(report, program):
     mutants = {str(each): each for each in mutation.find_mutants() if each.file.startswith("moe/")}
     with contextlib.ExitStack() as stack:
         for guard in GUARDS[program]:
-            stack.enter_context(mutation.applied(mutants[f"{guard} removed"]))
+            stack.enter_context(mutation.applied(mutants[guard]))
         text = report(program, 2)
     assert re.match(r"rank \d (reads|writes) .* while rank \d may still be", text)

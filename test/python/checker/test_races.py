@@ -1,5 +1,7 @@
 """Accesses that nothing orders are found whatever the schedule, and ordered ones are not."""
 
+import re
+import threading
 import time
 
 import numpy as np
@@ -461,3 +463,71 @@ def test_the_atomics_of_a_histogram_race_and_release_as_any_do(checked, report, 
         text = report(main, 1, "acq_rel", then)
         assert "bins[7]" in text
         assert "may still be updating" in text
+
+
+@st.jit
+def write_words(words, HOW: sl.constexpr):
+    if HOW == "one word":
+        sl.put(words, 1 << 32, 1)
+    elif HOW == "signal":
+        sl.signal(words, 1 << 32, 1)
+    else:
+        sl.put(words + sl.arange(0, 2), 1 << 32, 1, word=8 if HOW == "flagged" else None)
+
+
+@st.jit
+def read_words(words, out, HOW: sl.constexpr):
+    seen = sl.load(words + sl.arange(0, 2), volatile=HOW != "load")
+    if HOW == "volatile load, then wait":
+        sl.wait(words, 0)
+    sl.store(out + sl.arange(0, 2), seen)
+
+
+def in_turn(first, write, read):
+    """Rank 0 writes and rank 1 reads, one after the other, by means that the checker cannot see."""
+    done = threading.Event()
+
+    def main(world):
+        words = world.zeros(2, "int64")
+        if world.rank != first:
+            done.wait()
+        try:
+            read(words) if world.rank else write(words)
+        finally:
+            done.set()
+
+    return main
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["write first", "read first"])
+@pytest.mark.parametrize("reads", ["load", "volatile load", "volatile load, then wait", "numpy"])
+@pytest.mark.parametrize("writes", ["tile", "one word", "flagged", "signal"])
+def test_it_does_not_matter_which_access_came_first(checked, report, writes, reads, first):
+    def read(words):
+        words.numpy() if reads == "numpy" else read_words[1](words, st.empty(2, "int64"), reads)
+
+    main = in_turn(first, lambda words: write_words[1](words, writes), read)
+    if writes == "signal" and reads != "load":
+        assert checked(main, 2) == [None, None]
+    else:
+        assert re.match(r"rank \d \w+ words\[0.* while rank \d may still be", report(main, 2))
+
+
+@st.jit
+def insist(words):
+    sl.require(sl.load(words + sl.arange(0, 2), volatile=True) != 0, "nothing has come")
+
+
+@pytest.mark.parametrize(("late", "seed"), [(0, None), (1, None), *((None, n) for n in range(8))])
+def test_a_race_is_reported_in_place_of_the_require_that_it_fails(report, line, late, seed):
+    def main(world):
+        words = world.zeros(2, "int64")
+        write_words.prepare(words, "flagged")
+        insist.prepare(words)
+        world.barrier()
+        time.sleep(0.05 * (world.rank == late))
+        insist[1](words) if world.rank else write_words[1](words, "flagged")
+        world.synchronize()
+
+    text = report(main, 2, seed=seed)
+    assert text.startswith(f"rank 1 reads words[0:2] at {line(insist, 'sl.load')} while rank 0")

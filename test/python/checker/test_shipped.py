@@ -1,7 +1,5 @@
 """The libraries' kernels have no race, and need every wait and signal that they have."""
 
-import itertools
-
 import mutation
 import pytest
 from shipped import WORKLOADS
@@ -61,18 +59,12 @@ ONE_OF_EACH_CALL = {mutant.call: mutant for mutant in MUTANTS}.values()
 def test_a_mutant_is_caught(checked, mutant):
     workloads = [each for each, files in WORKLOADS.items() if mutant.file in files]
     assert workloads, f"shipped.py has no workload for {mutant.file}"
-    # In some schedules other synchronisation happens to order what a mutant left unordered.
-    seeds = [None] if str(mutant) in HARMLESS else [None, *range(4)]
     caught = False
     with mutation.applied(mutant) as hits:
         try:
-            for seed, workload in itertools.product(seeds, workloads):
-                checked(workload, 3, seed=seed)
+            for workload in workloads:
+                checked(workload, 3)
         except st.CheckError:
             caught = True
-        except st.UsageError as error:
-            # A header that is read too early fails the kernel's own comparison first.
-            if not (caught := "the ranks disagree about" in str(error)):
-                raise
     assert hits, "the workload does not reach it"
     assert caught != (str(mutant) in HARMLESS)
