@@ -23,13 +23,13 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def script(tmp_path):
-    """Writes a program, which may `say` a line in one piece, and import the modules here."""
+    """Writes a program, which may `say` a line in one piece, and import the tests' modules."""
 
     def write(body):
         path = tmp_path / "program.py"
         path.write_text(
             "import os, sys, time, symtile as st\n"
-            f"sys.path.append({str(Path(__file__).parent)!r})\n"
+            f"sys.path += {[str(each) for each in Path(__file__).parents[:2]]!r}\n"
             "def say(*words): os.write(1, (' '.join(map(str, words)) + '\\n').encode())\n"
             + textwrap.dedent(body)
         )

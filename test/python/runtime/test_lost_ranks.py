@@ -229,11 +229,10 @@ def test_a_job_that_is_suspended_as_a_whole_loses_nobody(script):
 
 def test_run_spares_the_survivors_that_shrink(script):
     program = script("""
+        from sidelines import meeting
         world = st.init(timeout=600)
-        open(f"{sys.argv[0]}.{world.rank}", "w").close()
+        meeting(sys.argv[0] + ".met")(world)
         if world.rank == 2:
-            while not all(os.path.exists(f"{sys.argv[0]}.{rank}") for rank in range(2)):
-                time.sleep(0.01)
             os.kill(os.getpid(), 9)
         world = world.shrink()
         time.sleep(2.5)
