@@ -36,14 +36,11 @@ class Supervisor:
         self.jobs = {rank: boards[node] for rank, node in nodes.items()}
         self._grace = grace
         self._failed_at: dict[int, float] = {}
-        self._echoes: set[int] = set()
         self._stuck_since: float | None = None
 
     def note_failure(self, rank: int, cause: str) -> None:
         if rank not in self._failed_at:
             self._failed_at[rank] = time.monotonic()
-            if "the world has failed" in cause:
-                self._echoes.add(rank)
             self.jobs[rank].report_end(rank, cause)
 
     def causes(self) -> list[int]:
@@ -51,12 +48,10 @@ class Supervisor:
         if not self._failed_at:
             return []
         furthest = max(job.shrinks(rank) for rank, job in self.jobs.items())
-        counted = [rank for rank in self._failed_at if self.jobs[rank].shrinks(rank) == furthest]
+        latest = {rank for rank, job in self.jobs.items() if job.shrinks(rank) == furthest}
+        counted = [rank for rank in self._failed_at if rank in latest]
         # The rank at fault may well be the last to end.
-        if furthest:
-            # Only the first world's jobs are here to say whom they blame.
-            return sorted(counted, key=lambda rank: rank in self._echoes)
-        blamed = {job.failed_rank for job in self.jobs.values()}
+        blamed = {self.jobs[rank].blamed_by(rank) for rank in latest}
         return sorted(counted, key=lambda rank: rank not in blamed)
 
     def is_out_of_patience(self) -> bool:

@@ -129,6 +129,14 @@ std::optional<Board::Failure> Board::failure() const {
   return Failure{header().failedRank, header().failure};
 }
 
+std::optional<int> Board::blamedBy(int rank) const {
+  if (uint32_t blames = seat(rank).blames)
+    return blames - 1;
+  if (seat(rank).shrinks == 0 && hasFailed())
+    return header().failedRank;
+  return std::nullopt;
+}
+
 std::string describeFailure(const Board::Failure &failure,
                             const std::string &operation) {
   std::string text = "the world has failed: " + failure.message;

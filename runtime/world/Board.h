@@ -50,6 +50,9 @@ public:
     std::atomic<uint16_t> port;
     /// For the launcher: counts the start and the end of each shrink.
     std::atomic<uint32_t> shrinks;
+    /// For the launcher: one more than the seat of the rank that this one's
+    /// latest world has failed by, or zero.
+    std::atomic<uint32_t> blames;
   };
 
   /// Part of a rank's value in a gather on one node.
@@ -85,6 +88,9 @@ public:
   void lose(int rank, const std::string &message);
   bool hasFailed() const;
   std::optional<Failure> failure() const;
+  /// For the launcher: who is to blame, if the latest world of `rank` has
+  /// failed. That world may have another board.
+  std::optional<int> blamedBy(int rank) const;
 
   /// Grows with every fate and failure.
   uint32_t news() const;

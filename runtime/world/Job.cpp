@@ -85,6 +85,7 @@ void Job::join(int rank) {
 }
 
 void Job::leave(int rank) {
+  passOnBlame(rank);
   board->mark(rank, Board::Left);
   pthread_mutex_unlock(&board->seat(rank).alive);
   if (mesh)
@@ -147,8 +148,18 @@ void Job::mark(int rank, Board::Fate fate) {
 
 void Job::fail(int rank, const std::string &message) {
   board->fail(rank, message);
+  passOnBlame(rank);
   if (mesh)
     mesh->nudge();
+}
+
+void Job::passOnBlame(int rank) const {
+  // The seat of a rank that has moved on speaks for its next world.
+  if (!origin.board || board->has(rank, Board::Regrouping))
+    return;
+  if (std::optional<Failure> first = failure())
+    origin.board->seat(origin.seats[rank]).blames =
+        origin.seats[first->rank] + 1;
 }
 
 //===----------------------------------------------------------------------===//

@@ -95,6 +95,8 @@ private:
     Seconds silence{0};
   };
 
+  /// Tells the launcher whom this job blames, if it has failed.
+  void passOnBlame(int rank) const;
   void watchNeighbour(Neighbour &neighbour, Seconds lap);
   std::vector<int> missingFrom(uint64_t round);
   void awaitRound(int rank, uint64_t round, Seconds timeout,

@@ -327,7 +327,9 @@ static void tellLauncher(const Job &job, int rank) {
   const Job::Origin &origin = job.origin;
   if (!origin.board)
     return;
-  ++origin.board->seat(origin.seats[rank]).shrinks;
+  Board::Seat &seat = origin.board->seat(origin.seats[rank]);
+  seat.blames = 0;
+  ++seat.shrinks;
   for (int peer = 0; peer < job.size(); ++peer)
     if (job.board->has(peer, Board::Lost))
       origin.board->mark(origin.seats[peer], Board::Lost);

@@ -35,10 +35,8 @@ static void bindJob(py::module_ &module) {
            [](const Job &job, int rank) {
              return job.board->seat(rank).shrinks.load();
            })
-      .def_property_readonly("failed_rank", [](const Job &job) {
-        std::optional<Job::Failure> failure = job.failure();
-        return failure ? std::optional(failure->rank) : std::nullopt;
-      });
+      .def("blamed_by",
+           [](const Job &job, int rank) { return job.board->blamedBy(rank); });
 }
 
 /// Text is passed in as bytes, since the environment need not be UTF-8.

@@ -240,3 +240,42 @@ def test_run_spares_the_survivors_that_shrink(script):
     """)
     done = finish(*RUN, "-n", "3", "--nodes", "2", "--grace", "2", program)
     assert (done.returncode, done.stdout) == (0, "(0, 0)\n" * 2), done.stderr
+
+
+@pytest.mark.parametrize("nodes", ["1", "2"])
+@pytest.mark.parametrize("fault", ["raise KeyError('later')", "os.kill(os.getpid(), SIGSTOP)"])
+def test_run_names_the_first_cause_in_the_smaller_world(script, nodes, fault):
+    """Rank 1 fails the first world and survives it. Rank 2 fails the second, and ends last."""
+    program = script(f"""
+        import atexit, contextlib, select
+        from signal import SIGSTOP
+        from sidelines import meeting
+
+        def outlast(pid):
+            with contextlib.suppress(ProcessLookupError):
+                select.select([os.pidfd_open(pid)], [], [])
+            time.sleep(0.3)
+
+        # Registered before the world's own handler, so that it runs after that.
+        atexit.register(lambda: first.rank == 2 and outlast(pids[0]))
+        meet = meeting(sys.argv[0] + ".met")
+        first = st.init(timeout=4 if "SIGSTOP" in {fault!r} else 600)
+        meet(first)
+        if first.rank == 0:
+            sys.exit()
+        if first.rank == 1:
+            with contextlib.suppress(st.PeerError):
+                first.barrier()
+        world = first.shrink()
+        pids = world.all_gather_object(os.getpid())
+        meet(world)
+        if first.rank == 2:
+            {fault}
+        try:
+            world.barrier()
+        except st.PeerError:
+            sys.exit(7)
+    """)
+    done = finish(*RUN, "-n", "3", "--nodes", nodes, "--grace", "60", program)
+    assert done.stderr.splitlines()[-1].startswith("symtile run: rank 2 "), done.stderr
+    assert done.returncode == (1 if "raise" in fault else 128 + signal.SIGKILL)
