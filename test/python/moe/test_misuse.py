@@ -18,6 +18,7 @@ from moe_modes import (
     modes,
     valid,
 )
+from sidelines import meeting
 
 import symtile as st
 from symtile.launch import default_target
@@ -338,15 +339,32 @@ def one_round(world, mode):
 
 
 @every_mode(quick=[PLAIN])
-def test_a_late_rank_is_waited_for_or_named(mode):
-    def main(world):
+def test_a_late_rank_is_waited_for_or_named(mode, timeout):
+    def late(world):
         ex = one_round(world, mode)
         time.sleep(1.5 * world.rank)
         return round_trip(ex, *inputs(1), mode=mode)
 
-    assert np.concatenate(mode.spawn(main, 2, target="cpu", timeout=30)) == mode.rows(2, 2)
-    with pytest.raises(st.PeerError, match=r"(?s)rank 1.*timeout"):
-        mode.spawn(main, 2, target="cpu", timeout=0.7)
+    def too_late(world, meet):
+        """Rank 1 stays in the world, and does nothing until rank 0 has given up."""
+        try:
+            try:
+                ex = one_round(world, mode)
+            except st.PeerError as error:
+                raise TimeoutError("the round that both ranks take part in failed") from error
+            if world.rank == 0:
+                round_trip(ex, *inputs(1), mode=mode)
+        finally:
+            meet(world)
+
+    assert np.concatenate(mode.spawn(late, 2, target="cpu", timeout=timeout)) == mode.rows(2, 2)
+    # The first round has the same timeout, and on a busy machine may need a longer one.
+    for limit in 0.7, 4, timeout:
+        with pytest.raises((st.PeerError, TimeoutError)) as caught:
+            mode.spawn(too_late, 2, target="cpu", timeout=limit, args=[meeting()])
+        if caught.type is st.PeerError:
+            break
+    caught.match(rf"^rank 0 timed out after {limit:g} s: .*; late: rank 1;.*`timeout`")
 
 
 @pytest.mark.parametrize("late_for", ["set-up", "dispatch"])
