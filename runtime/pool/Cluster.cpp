@@ -178,12 +178,20 @@ void Cluster::put(std::span<Request> requests) {
     withIndex([&] {
       // What is there now, which may be another thread's later value. If the
       // new one has been evicted, a get may have brought the old one back.
-      std::vector<Holding> holdings;
-      for (const Key &key : keys)
-        holdings.push_back({key, store.describeOwn(key)});
+      std::vector<Holding> holdings, gone;
+      for (const Request &request : requests) {
+        std::optional<Signature> value = store.describeOwn(request.key);
+        // An evicted value is still the key's, and other pools may have it.
+        if (!value && request.succeeded()) {
+          value = request.value;
+          gone.push_back({request.key});
+        }
+        holdings.push_back({request.key, value});
+      }
       index.set(holdings);
       isPublished = true;
       // So that `exists` stops promising what these have evicted.
+      index.report(gone);
       reportSome(Index::BatchKeys);
     });
   } catch (const Error &) { // NOLINT(bugprone-empty-catch): undone below

@@ -43,7 +43,7 @@ struct Request {
 
   Key key;
   std::byte *data = nullptr;
-  /// A get that succeeds fills in the checksum.
+  /// A put or a get that succeeds fills in the checksum.
   Signature value;
   bool knowsChecksum = false;
   /// Where the value came from, or went.

@@ -391,6 +391,7 @@ void Store::put(Request &request) {
     entry.value.checksum = fillDram(entry.dram.extents, request);
     lock.lock();
     list(entry);
+    request.value = entry.value;
     request.source = Source::Dram;
     return;
   }
@@ -408,6 +409,7 @@ void Store::put(Request &request) {
   lock.lock();
   writeOut(lock, {&write, 1}, request.data);
   list(entry);
+  request.value = entry.value;
   if (commit(write))
     request.source = Source::Ssd;
   else

@@ -68,10 +68,23 @@ def test_a_put_or_a_remove_anywhere_holds_everywhere(redis):
         other.clear()
         eventually(lambda: not any(one.batch_exists(["y", "z"])))
         one.put("b", value(3))
-    # Only the notes that "a" was removed, and that "x" lost any earlier value, are left for long.
+    # Only the note that "a" was removed is left for long.
     lasting = b"local n = 0 for _, k in ipairs(redis.call('KEYS', '*')) do "
     lasting += b"local t = redis.call('TTL', k) if t < 0 or t > 60 then n = n + 1 end end return n"
-    assert ask(redis, b"EVAL", lasting, b"0") == 2
+    assert ask(redis, b"EVAL", lasting, b"0") == 1
+
+
+def test_a_batch_larger_than_the_pool_takes_only_replaced_values_from_the_others(redis):
+    with Pool(MIB, index=redis.url) as large, Pool(2 * PAGE, index=redis.url) as small:
+        large.batch_put(["same", "changed", "refused"], map(value, range(3)))
+        keys = ["same", "changed", "new", "refused", "y", "z"]
+        values = [value(0), value(7), value(8), value(2, 3 * PAGE), value(9), value(10)]
+        assert small.batch_put(keys, values) == [key != "refused" for key in keys]
+        for pool in large, small:
+            assert pool.batch_exists(keys) == [True, False, False, False, True, True]
+        eventually(lambda: large.stats()["entries"] == 1)
+        assert holds(large, "same", 0) and holds(small, "same", 0)
+        assert fetch(large, "changed") is None
 
 
 def test_threads_of_two_pools_see_whole_values(redis):
