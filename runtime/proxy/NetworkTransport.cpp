@@ -80,6 +80,8 @@ private:
   Channel &channelFor(Remote remote, uint64_t bytes);
   void copy(Action action, Remote remote, uint8_t *local, uint64_t bytes);
   void receive(net::Link &link, std::string_view message);
+  /// The first that has not finished, and a peer that holds it up, or -1.
+  std::pair<uint64_t, int> oldestBatch() const;
 
   // Memory outlives its regions, and those and the NICs outlive the links.
   const NetworkMember member;
@@ -335,15 +337,21 @@ bool Network::poll() {
     peer.channel->advance(lap, member.timeout * ShareOfTimeout);
     return !(peer.isActive = !peer.channel->isIdle());
   });
+  if (member.awaitedPeer)
+    member.awaitedPeer->store(oldestBatch().second, std::memory_order_relaxed);
   return any;
 }
 
-uint64_t Network::unfinishedBatches() const {
-  uint64_t oldest = batches;
+std::pair<uint64_t, int> Network::oldestBatch() const {
+  std::pair oldest(batches, -1);
   for (int peer : active)
-    oldest =
-        std::min(oldest, peers[peer].channel->oldestBatch().value_or(batches));
-  return batches - oldest;
+    if (std::optional<uint64_t> batch = peers[peer].channel->oldestBatch())
+      oldest = std::min(oldest, {*batch, peer});
+  return oldest;
+}
+
+uint64_t Network::unfinishedBatches() const {
+  return batches - oldestBatch().first;
 }
 
 bool Network::rest(Backoff &idle) {

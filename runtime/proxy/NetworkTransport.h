@@ -8,6 +8,8 @@
 #include "runtime/net/Survey.h"
 #include "runtime/proxy/Transport.h"
 
+#include <atomic>
+
 namespace symtile {
 
 /// What a rank brings to the network.
@@ -31,6 +33,9 @@ struct NetworkMember {
   std::function<std::vector<std::string>(const std::string &)> allGather;
   /// Unless given, that of this machine.
   std::optional<net::Survey> survey = {};
+  /// If given, is kept at the peer that holds up the oldest unfinished batch,
+  /// or at -1. Any thread may read it.
+  std::atomic<int> *awaitedPeer = nullptr;
 };
 
 /// It also serves the peers, for as long as a Proxy drives it. So a rank must

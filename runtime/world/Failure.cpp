@@ -19,10 +19,18 @@ void World::watch() {
     reports.abort();
 }
 
+/// A proxy holds against a peer only the time in which it ran itself. So if it
+/// is short of a core, a kernel's deadline comes before the proxy's.
+std::string World::aboutProxy() const {
+  int peer = awaitedPeer;
+  return peer < 0 ? "" : concat("; the proxy has no answer from rank ", peer);
+}
+
 Error World::ownFault() const {
   std::string about;
   if (std::vector<int> late = reports.lateRanks(size()); !late.empty())
     about += "; late: " + nameRanks(late);
+  about += aboutProxy();
   std::vector<int> gone;
   for (int peer = 0; peer < size(); ++peer)
     if (peer != rank() && job->hasLeft(peer))

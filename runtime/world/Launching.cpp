@@ -69,7 +69,8 @@ void World::finishLaunches() {
        completed < posted && !job->hasFailed() && !reports.fault();
        backoff.pause())
     if (backoff.elapsed() > timeout)
-      fail(concat(name(), " timed out waiting for its command ring"));
+      fail(concat(name(), " timed out waiting for its command ring",
+                  aboutProxy()));
 }
 
 void World::submit(const Kernel &kernel, const Launch &launch) {

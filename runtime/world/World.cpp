@@ -220,7 +220,8 @@ std::unique_ptr<Transport> World::joinNetwork() {
        .options = networkOptions,
        .address = job->hostOf(rank()),
        .timeout = timeout,
-       .allGather = [this](const std::string &value) { return setUp(value); }});
+       .allGather = [this](const std::string &value) { return setUp(value); },
+       .awaitedPeer = &awaitedPeer});
   network = joined.get();
   return joined;
 }

@@ -141,6 +141,8 @@ private:
 
   // Failure.cpp
   void watch();
+  /// For the text of a timeout; may be empty.
+  std::string aboutProxy() const;
   Error ownFault() const;
   void throwOwnFault();
   /// Throws this rank's fault, or else the world's failure and `operation`.
@@ -173,6 +175,8 @@ private:
   std::map<uint64_t, int> dropCounts;
 
   MemoryRef ring;
+  /// Whose answer the proxy has awaited longest, or -1.
+  std::atomic<int> awaitedPeer = -1;
   std::unique_ptr<Proxy> proxy;
   const NetworkOptions networkOptions;
   /// The proxy's transport, if it serves peers.

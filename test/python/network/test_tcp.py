@@ -1,14 +1,18 @@
 """Kernels over libfabric on loopback. The `proxy` fixture runs many more that way."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from network_scenarios import check_a_lost_rank, check_a_rank_that_left, check_accesses, check_moe
+from sidelines import meeting
 
 import symtile as st
 import symtile.language as sl
@@ -80,6 +84,45 @@ def test_survivors_name_a_lost_rank_and_go_on(monkeypatch, timeout, number, seco
     monkeypatch.setattr("symtile.supervision.STUCK_SECONDS", 0.1)
     check_accesses(3, nodes=3, timeout=timeout)  # Compiles.
     check_a_lost_rank(number, seconds)
+
+
+@st.jit
+def fetch(word, out, peer):
+    sl.store(out, sl.get(word, peer))
+
+
+def test_a_kernel_that_times_out_before_its_proxy_names_the_peer():
+    """Rank 0 is suspended too. That counts towards its kernel's deadline, and not its proxy's."""
+    meet, seconds = meeting(), 8
+
+    def suspend(world):
+        while not world._native.outstanding_tickets():
+            time.sleep(0.01)
+        # For the proxy to take the command, and well before rank 1's silence gets it lost.
+        time.sleep(1)
+        pause = f"kill -STOP $PPID; sleep {seconds}; kill -CONT $PPID"
+        subprocess.run(["sh", "-c", pause], check=True)
+
+    def main(world):
+        word, out = world.zeros(1, "int32"), st.empty(1, "int32")
+        fetch[1](word, out, 1)
+        world.synchronize()
+        pids = world.all_gather_object(os.getpid())
+        if world.rank:
+            return meet(world)
+        os.kill(pids[1], signal.SIGSTOP)
+        while "(stopped)" not in Path(f"/proc/{pids[1]}/status").read_text():
+            time.sleep(0.01)
+        threading.Thread(target=suspend, args=[world], daemon=True).start()
+        try:
+            fetch[1](word, out, 1)
+            world.synchronize()
+        finally:
+            os.kill(pids[1], signal.SIGCONT)
+            meet(world)
+
+    with pytest.raises(st.PeerError, match=r"for the proxy.*; the proxy has no answer from rank 1"):
+        st.spawn(main, 2, nodes=2, timeout=seconds)
 
 
 def test_local_peers_load_no_network_library():
