@@ -47,6 +47,9 @@ private:
   bool ringsCrowdOutABlock();
   void chooseStages();
   MultiplyOp multiplyInFlight();
+  FinishOp finish(MultiplyOp multiply, Value sum);
+  MultiplyOp multiplyBeforeRefill();
+  void stageAfterPrologue(Operation *sync);
   void emitStreams();
   void emitCopies(IRMapping &copies, Value index, Value isFirst);
   void emitPrefetch(Operation *multiply, const Prefetch &prefetch);
@@ -188,6 +191,46 @@ MultiplyOp Pipeliner::multiplyInFlight() {
   return overlaps ? multiply : MultiplyOp();
 }
 
+/// A copy engine's slots need no barrier before they are read, so the first
+/// multiply can hide the one that comes before they are refilled.
+MultiplyOp Pipeliner::multiplyBeforeRefill() {
+  auto isCopied = [&](StageOp stage) {
+    return llvm::any_of(streams, [&](Stream &stream) {
+      return stream.stage == stage && stream.window;
+    });
+  };
+  MultiplyOp first = *loop.getOps<MultiplyOp>().begin();
+  bool hides = first.getUnit() == MatrixUnit::Wgmma &&
+               llvm::all_of(loop.getOps<StageOp>(), isCopied);
+  return hides ? first : MultiplyOp();
+}
+
+/// Operands that the loop does not change are still on their way from memory.
+/// The first copies should not queue behind them.
+void Pipeliner::stageAfterPrologue(Operation *sync) {
+  SmallVector<Operation *> stages;
+  for (Operation *op = sync->getPrevNode();
+       op && (isMemoryEffectFree(op) || isa<StageOp, BufferOp, LoadOp>(op));
+       op = op->getPrevNode())
+    if (isa<StageOp>(op))
+      stages.push_back(op);
+  if (stages.empty())
+    return;
+  for (Operation *stage : llvm::reverse(stages))
+    stage->moveBefore(loop);
+  SyncThreadsOp::create(b);
+}
+
+FinishOp Pipeliner::finish(MultiplyOp multiply, Value sum) {
+  Values buffers;
+  for (Value operand : multiply->getOperands())
+    if (isa<BufferType>(operand.getType()))
+      buffers.push_back(ownerOf(operand));
+  auto op = FinishOp::create(b, sum, buffers);
+  sum.replaceAllUsesExcept(op, op);
+  return op;
+}
+
 void Pipeliner::emitCopies(IRMapping &copies, Value index, Value isFirst) {
   // A fence is slow, so there is one only where there may be new data to see.
   Value never = arith::ConstantIntOp::create(b, 0, 1),
@@ -242,7 +285,7 @@ void Pipeliner::emitStreams() {
     stream.ring = BufferOp::create(b, stream.stage.getBuffer().getType(),
                                    stages, IntegerAttr());
   Value zero = number(0), one = number(1), last = number(stages - 1);
-  SyncThreadsOp::create(b);
+  Operation *sync = SyncThreadsOp::create(b);
   prologue = scf::ForOp::create(b, zero, last, one, ahead.start());
   b.setInsertionPointToStart(prologue.getBody());
   Value filled = prologue.getInductionVar();
@@ -252,6 +295,7 @@ void Pipeliner::emitStreams() {
                        committed(ahead.stepBefore(prologue.getRegionIterArgs(),
                                                   into(filled, isFirst))));
   b.setInsertionPoint(loop);
+  stageAfterPrologue(sync);
   Values state = variables.add(ahead.keepLead(prologue.getResults()));
   Value index = variables.add(zero).front(),
         before = variables.add(last).front();
@@ -266,9 +310,10 @@ void Pipeliner::emitStreams() {
   }
   AwaitOp::create(b, ahead.hasMore(), slots, stages - 2);
   // The slot before is free once the multiply after its own has been started.
-  if (inFlight) {
-    inFlight.setInFlight(true);
-    b.setInsertionPointAfter(inFlight);
+  MultiplyOp started = inFlight ? inFlight : multiplyBeforeRefill();
+  if (started) {
+    started.setInFlight(true);
+    b.setInsertionPointAfter(started);
   }
   SyncThreadsOp::create(b);
   Value after;
@@ -280,6 +325,8 @@ void Pipeliner::emitStreams() {
         zero, arith::AddIOp::create(b, index, one));
   variables.yield(committed(ahead.step(state, into(before))));
   variables.yield({after, index});
+  if (started && !inFlight)
+    finish(started, started);
 }
 
 void Pipeliner::emitPrefetch(Operation *multiply, const Prefetch &prefetch) {
@@ -307,12 +354,8 @@ Operation *Pipeliner::finishLoop() {
   if (!inFlight)
     return rebuilt;
   b.setInsertionPointAfter(rebuilt);
-  Value sum =
-      rebuilt.getTiedLoopResult(cast<BlockArgument>(inFlight.getAddend()));
-  auto finish = FinishOp::create(
-      b, sum, Values{ownerOf(inFlight.getLhs()), ownerOf(inFlight.getRhs())});
-  sum.replaceAllUsesExcept(finish, finish);
-  return finish;
+  return finish(inFlight, rebuilt.getTiedLoopResult(
+                              cast<BlockArgument>(inFlight.getAddend())));
 }
 
 bool Pipeliner::run() {

@@ -10,6 +10,9 @@ using namespace symtile;
 
 /// The N of the widest wgmma.
 static constexpr unsigned MaxGroupColumns = 256;
+/// A left operand in registers is handed over in parts, so that the matrix
+/// cores start on it while the rest is still being computed.
+static constexpr unsigned HeldStepsAtOnce = 2;
 
 namespace {
 
@@ -169,10 +172,9 @@ Value Product::descriptor(unsigned side, const Layout &layout) {
 
 Value Product::byGroups() {
   unsigned each = std::min(across, MaxGroupColumns / instruction.columns());
+  unsigned steps = depth / instruction.depth;
+  unsigned batch = buffer(0) ? steps : HeldStepsAtOnce;
   Values held;
-  for (unsigned piece = 0;
-       !buffer(0) && piece < down * depth / instruction.depth; ++piece)
-    held.push_back(e.matrixHooks.settled(e, heldWords(piece)));
   Layout layouts[2];
   Value descriptors[2];
   for (unsigned side : {0, 1}) {
@@ -190,17 +192,24 @@ Value Product::byGroups() {
   };
 
   Values pieces = split(down * across / each);
-  if (!op.getInFlight())
+  // Unless the last iteration's multiply is still adding to them.
+  if (!op.getInFlight() ||
+      llvm::none_of(op->getUsers(), llvm::IsaPred<scf::YieldOp>))
     for (Value &piece : pieces)
       piece = e.matrixHooks.settled(e, piece);
-  e.matrixHooks.beginGroup(e);
-  for (unsigned k = 0; k < depth / instruction.depth; ++k)
+  for (unsigned k = 0; k < steps; ++k) {
+    if (k % batch == 0) {
+      while (!buffer(0) && held.size() < std::min(k + batch, steps) * down)
+        held.push_back(e.matrixHooks.settled(e, heldWords(held.size())));
+      e.matrixHooks.beginGroup(e);
+    }
     for (unsigned m = 0; m < down; ++m)
       for (unsigned n = 0; n < across; n += each) {
         Value &piece = pieces[(m * across + n) / each];
         Factor lhs = factor(0, k * down + m), rhs = factor(1, k * across + n);
         piece = e.matrixHooks.multiply(e, instruction, lhs, rhs, piece);
       }
+  }
   e.matrixHooks.endGroup(e);
   return e.matrixHooks.awaitGroups(e, e.concat(pieces), op.getInFlight());
 }
