@@ -82,8 +82,43 @@ static LogicalResult lowerControlFlow(Emitter &e, Tracing &tracing,
   return success();
 }
 
+/// The bits of an index that are known not to change the element.
+static uint32_t constantBits(Emitter &e, Value tile) {
+  ArrayRef<int64_t> shape = shapeOf(tile.getType());
+  Facts facts = e.contiguity.of(tile);
+  uint32_t bits = 0;
+  for (unsigned axis = 0; axis < shape.size(); ++axis)
+    bits |= spreadBits(facts[axis].constancy - 1, axisBits(shape, axis));
+  return bits;
+}
+
+/// A load's `other` replaces whole words where the mask cuts none. Returns null
+/// for any other select.
+static Value selectWords(Emitter &e, arith::SelectOp op) {
+  Value mask = op.getCondition();
+  if (!isTile(mask.getType()) || !op.getTrueValue().getDefiningOp<LoadOp>())
+    return {};
+  Type type = e[op.getTrueValue()].getType(), words = carriedType(e, type);
+  if (words == type)
+    return {};
+  const Layout &layout = e.layoutOf(mask);
+  unsigned each = 32 / getElementTypeOrSelf(type).getIntOrFloatBitWidth();
+  if (layout.elementOf(each - 1) & ~constantBits(e, mask))
+    return {};
+  Values chosen;
+  for (unsigned reg = 0; reg < layout.numRegisters(); reg += each)
+    chosen.push_back(e.at(e[mask], reg));
+  return e.bitcast(e.select(e.join(chosen),
+                            e.bitcast(e[op.getTrueValue()], words),
+                            e.bitcast(e[op.getFalseValue()], words)),
+                   type);
+}
+
 static void lowerElementwise(Emitter &e, Operation *op) {
   Value first = op->getResult(0);
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    if (Value selected = selectWords(e, select))
+      return e.mapping.map(first, selected);
   Values operands = llvm::map_to_vector(op->getOperands(),
                                         [&](Value value) { return e[value]; });
   unsigned length =
@@ -108,11 +143,7 @@ static Value asUniform(Emitter &e, Value value) {
 /// Takes each run of a tile that is known to be one value from its first
 /// register. LLVM cannot see that, and would compute every element.
 static Value shareRuns(Emitter &e, Value tile) {
-  ArrayRef<int64_t> shape = shapeOf(tile.getType());
-  Facts facts = e.contiguity.of(tile);
-  uint32_t runBits = 0;
-  for (unsigned axis = 0; axis < shape.size(); ++axis)
-    runBits |= spreadBits(facts[axis].constancy - 1, axisBits(shape, axis));
+  uint32_t runBits = constantBits(e, tile);
   const Layout &layout = e.layoutOf(tile);
   if (!runBits || layout.numRegisters() == 1)
     return e[tile];
@@ -173,9 +204,37 @@ static LogicalResult lowerOp(Emitter &e, Operation *op) {
   return success();
 }
 
+/// The first user of each batch of loads that are all asked for before any is
+/// used, where the batch has many vectors yet fits a thread's registers.
+static llvm::DenseSet<Operation *> usersOfBatches(Emitter &e, Block &block) {
+  constexpr unsigned LeastLoads = 4, LeastBytes = 64, MostBytes = 256;
+  llvm::DenseSet<Operation *> found, users;
+  unsigned loads = 0, bytes = 0;
+  for (Operation &op : block) {
+    if (users.contains(&op)) {
+      if (loads >= LeastLoads && bytes >= LeastBytes && bytes <= MostBytes)
+        found.insert(&op);
+      users.clear();
+      loads = bytes = 0;
+    }
+    auto load = dyn_cast<LoadOp>(op);
+    if (!load || !isTile(load.getType()))
+      continue;
+    ++loads;
+    bytes += e.layoutOf(load).numRegisters() *
+             load.getBase().getType().getElementBytes();
+    for (Operation *user : load->getUsers())
+      users.insert(block.findAncestorOpInBlock(*user));
+  }
+  return found;
+}
+
 static LogicalResult lowerBlock(Emitter &e, Tracing &tracing, Block &block) {
+  llvm::DenseSet<Operation *> afterBatches = usersOfBatches(e, block);
   for (Operation &op : block) {
     e.beginOp(&op);
+    if (afterBatches.contains(&op))
+      e.hooks.keepLoadsAbove(e);
     tracing.before(&op);
     if (failed(isa<scf::SCFDialect>(op.getDialect())
                    ? lowerControlFlow(e, tracing, &op)

@@ -54,7 +54,7 @@ Emitter::Emitter(func::FuncOp kernel, const Target &target, BlockShape block)
   failedSlot = stackSlot(getI1Type());
   Value failed = integer(getI1Type(), 0);
   if (kernel->hasAttr(CommunicatesAttr))
-    failed = isNonzero(call("has_failed", getI32Type(), state()));
+    failed = isNonzero(call("had_failed", getI32Type(), state()));
   LLVM::StoreOp::create(*this, failed, failedSlot);
 }
 

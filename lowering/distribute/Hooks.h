@@ -43,6 +43,9 @@ public:
   markKernel(mlir::LLVM::LLVMFuncOp kernel, unsigned threads,
              llvm::SmallVectorImpl<mlir::Attribute> &attributes) const {}
 
+  /// The loads so far are all started before any later instruction.
+  virtual void keepLoadsAbove(Emitter &e) const {}
+
   /// Comes before the kernel's first access to memory.
   virtual void awaitEarlierKernels(Emitter &e) const {}
 

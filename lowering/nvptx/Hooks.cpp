@@ -41,6 +41,11 @@ class NvptxHooks final : public Hooks {
   void awaitEarlierKernels(Emitter &e) const override {
     e.assembly({}, "griddepcontrol.wait;", "", {});
   }
+  /// To save registers, the assembler would wait for one load before it starts
+  /// the next. It moves nothing past this event, which only a profiler counts.
+  void keepLoadsAbove(Emitter &e) const override {
+    e.assembly({}, "pmevent 0;", "", {});
+  }
   bool divergesSlowly() const override { return true; }
   bool acquiresByLoading() const override { return true; }
   Value opaque(Emitter &e, Value value) const override {

@@ -84,6 +84,21 @@ SYMTILE_ENTRY uint32_t symtile_has_failed(symtile::device::DeviceState *state) {
   return symtile::device::peek(&state->failed);
 }
 
+/// The same, but it may be as old as the kernel. Every wave asks this, and in a
+/// large grid fresh reads of the one word would queue at the shared cache.
+SYMTILE_ENTRY uint32_t symtile_had_failed(symtile::device::DeviceState *state) {
+#if defined(__NVPTX__)
+  uint32_t failed = 0;
+  asm volatile("ld.relaxed.cta.global.u32 %0, [%1];"
+               : "=r"(failed)
+               : "l"(&state->failed));
+  return failed;
+#else
+  return __scoped_atomic_load_n(&state->failed, __ATOMIC_RELAXED,
+                                __MEMORY_SCOPE_WRKGRP);
+#endif
+}
+
 namespace symtile::device {
 
 // A wait's clock is one integer that starts at zero: a count of attempts in its
