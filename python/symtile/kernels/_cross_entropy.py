@@ -22,7 +22,6 @@ def losses_kernel(
     row = block[0]
     target = sl.load(targets + row, row < rows, IGNORED)
     is_class = (target >= 0) & (target < n)
-    sl.require(is_class | (target == IGNORED), "target {} is {}, of {} classes", row, target, n)
     chosen = sl.load(logits + row * n + target, is_class).to(sl.float32)
 
     top, mass = sl.full((ROWS, 1), -math.inf, sl.float32), sl.zeros((ROWS, 1), sl.float32)
@@ -34,6 +33,8 @@ def losses_kernel(
         terms = sl.exp2((values - offset) * LOG2_E)
         mass = mass * sl.exp(top - offset) + sl.sum(terms, 1, keep_dims=True)
         top = highest
+    # Any sooner, and the row's loads would wait for the target.
+    sl.require(is_class | (target == IGNORED), "target {} is {}, of {} classes", row, target, n)
     sl.store(losses + row, sl.where(is_class, top - chosen + sl.log(mass), 0.0), row < rows)
 
 
@@ -52,7 +53,7 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     given = Rows.of("logits", logits)
     Rows.of("targets", targets, given.shape[:-1], ("int32", "int64"))
     losses, out = given.empty((given.rows,), "float32"), given.empty((), "float32")
-    blocks, options = row_tiles(given.rows, given.columns, widest=8192)
+    blocks, options = row_tiles(given.rows, given.columns, widest=4096)
     losses_kernel[blocks](logits, targets, losses, given.rows, given.columns, **options)
     mean_kernel[1](losses, targets, out, given.rows, 2048, num_warps=8)
     return out

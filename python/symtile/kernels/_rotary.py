@@ -24,14 +24,17 @@ def rotary_kernel(
     LONG: sl.constexpr,
 ):
     row, first, _, _ = block_rows(rows, half, ROWS, WIDTH)
+    # Both halves are one tile, since two stores to one array would need a barrier between them.
+    row, side = row[:, :, None], sl.arange(0, 2)[None, :, None]
     for start in range(0, half if LONG else WIDTH, WIDTH):
-        column = start + first
+        column = start + first[:, None, :]
         present = (row < rows) & (column < half)
-        at, angle = 2 * row * half + column, row % positions * half + column
-        a, b = sl.load(x + at, present).to(sl.float32), sl.load(x + at + half, present)
-        c, s = sl.load(cos + angle, present).to(sl.float32), sl.load(sin + angle, present)
-        sl.store(out + at, a * c - b.to(sl.float32) * s, present)
-        sl.store(out + at + half, a * s + b * c, present)
+        at, angle = 2 * row * half + column, row % positions * half + column + 0 * side
+        own = sl.load(x + at + side * half, present).to(sl.float32)
+        other = sl.load(x + at + (1 - side) * half, present).to(sl.float32)
+        c = sl.load(cos + angle, present).to(sl.float32)
+        s = sl.load(sin + angle, present).to(sl.float32)
+        sl.store(out + at + side * half, own * c + other * sl.where(side == 0, -s, s), present)
 
 
 def rotary(x: Any, cos: Any, sin: Any) -> Any:
@@ -50,7 +53,8 @@ def rotary(x: Any, cos: Any, sin: Any) -> Any:
             f"cos must have a row, and half of x's {given.columns} columns; "
             f"its shape is {list(table.shape)}"
         )
-    out, (blocks, options) = given.empty(), row_tiles(given.rows, table.columns, widest=2048)
+    blocks, options = row_tiles(given.rows, table.columns, least=512, widest=2048)
+    out = given.empty()
     rotary_kernel[blocks](x, cos, sin, out, given.rows, table.columns, table.rows, **options)
     return out
 

@@ -64,9 +64,11 @@ def on_cpu() -> bool:
     return current_target() == "cpu"
 
 
-def row_tiles(rows: int, columns: int, widest: int = _GPU_WIDEST) -> tuple[int, dict[str, Any]]:
+def row_tiles(
+    rows: int, columns: int, widest: int = _GPU_WIDEST, least: int = _GPU_TILE
+) -> tuple[int, dict[str, Any]]:
     """The blocks, and a launch's options. A `LONG` row is wider than a tile."""
-    least, widest = (_CPU_TILE, _CPU_WIDEST) if on_cpu() else (_GPU_TILE, widest)
+    least, widest = (_CPU_TILE, _CPU_WIDEST) if on_cpu() else (least, widest)
     width = min(next_power_of_2(columns), widest)
     height = max(least // width, 1)
     waves = 4 if on_cpu() else min(max(height * width // _IN_A_WAVE, 4), _MOST_WAVES)
