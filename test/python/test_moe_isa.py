@@ -11,6 +11,12 @@ ROWS = {
     "dispatch": [("x[0]", "inbox[0][0]")],
     "stage": [("y", "staged[0]")],
     "combine": [("buffers[0]", "out")],
+    "route": [],
+    "send_rows": [("x[0]", "target[0]")],
+    "end_dispatch": [],
+    "begin_combine": [],
+    "sum_rows": [("buffers[0]", "out")],
+    "end_combine": [],
 }
 ROWS_BY_MAIL = {
     "dispatch": [("x[0]", "mailbox[0][0]")],
@@ -45,9 +51,13 @@ def checked(gpu, rows, **settings):
 @pytest.mark.parametrize("gpu", GPUS)
 def test_kernels_keep_the_memory_model_and_move_wide_words(gpu, quantize):
     for name, kernel, listing in checked(gpu, ROWS, quantize=quantize):
-        assert bool(rules.signals(listing)) == bool(rules.polls(listing)) == (name != "stage")
+        assert bool(rules.polls(listing)) == (name not in ("stage", "send_rows", "sum_rows"))
+        assert bool(rules.signals(listing)) == (
+            name.removeprefix("end_") in ("dispatch", "combine")
+        )
         if gpu in NARROWING:
-            assert (NARROWING[gpu] in kernel.asm["asm"]) == (quantize and name != "combine"), name
+            narrows = quantize and name in ("dispatch", "send_rows", "stage")
+            assert (NARROWING[gpu] in kernel.asm["asm"]) == narrows, name
 
 
 @pytest.mark.parametrize("quantize", [False, pytest.param(True, marks=pytest.mark.thorough)])

@@ -10,7 +10,7 @@ each received token, its row there, or None; its weight, or None; and the tokens
 
 import symtile.language as sl
 from symtile.kernel import jit
-from symtile.moe.routes import close_up, for_routes, load_fields, share_of
+from symtile.moe.routes import close_up, for_routes, load_fields, own_step, routes_of, share_of
 from symtile.moe.rows import add_scaled, read_step, sum_step, weigh_step, write_step, write_tile
 from symtile.moe.signals import (
     check_headers,
@@ -103,6 +103,57 @@ def store_step(out, total, step, rows, end, P: sl.constexpr):
     write_tile(out, total, step, None, sl.where(rows < end, rows, -1), P.hidden, P.hidden)
 
 
+@jit
+def open_combine(half, length, count, control, QUANTIZED: sl.constexpr, P: sl.constexpr):
+    """The epoch, and each rank's word: the half that has its answers, plus 2 if they are FP8."""
+    epoch, ranks = sl.load(control[3]) + 1, sl.arange(0, P.rank_tile)
+    if sl.program_id(0) == 0:
+        tell(control[0] + sl.rank(), half + 2 * QUANTIZED, epoch, ranks, P)
+        check_length((None, length, None), sl.load(count))
+    return epoch, hear(control[0] + ranks, epoch, ranks, P)
+
+
+@jit
+def sum_steps(
+    out,
+    rows,
+    end,
+    first,
+    STEPS: sl.constexpr,
+    ready,
+    buffers,
+    routes,
+    P: sl.constexpr,
+    F: sl.constexpr,
+):
+    QUANTIZED: sl.constexpr = buffers[1] is not None
+    peers, slots = routes_of(routes, rows, end, P)
+    slots += for_routes(ready % 2 * P.capacity, peers, P)
+    if QUANTIZED:
+        # Widening FP8 takes as long as fetching it, so routes that are not used are left out.
+        FEW: sl.constexpr = min(_AT_ONCE, P.route_tile)
+        few, used = close_up(peers, slots, 0, FEW), sl.max(sl.sum((peers >= 0).to(sl.int32), 1))
+    for turn in range(STEPS):
+        step = first + turn
+        if QUANTIZED:
+            total = sum_step(buffers, step, *few, F)
+            for done in range(FEW, used if P.route_tile > FEW else 0, FEW):
+                total = add_scaled(total, buffers, step, *close_up(peers, slots, done, FEW), F)
+        else:
+            total = sum_step(buffers, step, peers, slots, F)
+        store_step(out, total, step, rows, end, P)
+
+
+@jit
+def close_combine(epoch, ready, control, QUANTIZED: sl.constexpr, P: sl.constexpr):
+    sign_off(control, epoch, everyone(P), 1, P)
+    if sl.program_id(0) == 0:
+        ranks = sl.arange(0, P.rank_tile)
+        sl.require((ready // 2 == QUANTIZED) | (ranks >= P.ranks), _DISAGREEMENT, ranks)
+        wait_for_ranks(control, epoch, everyone(P), 1, P)
+        sl.store(control[3], epoch)
+
+
 @jit(do_not_specialize=["tokens", "half", "length"])
 def combine(
     out, tokens, half, length, count, buffers, routes, control, P: sl.constexpr, F: sl.constexpr
@@ -110,39 +161,35 @@ def combine(
     """Fetches and sums the answers. This rank's are `length` rows in that `half` of `buffers`."""
     QUANTIZED: sl.constexpr = buffers[1] is not None
     ROWS: sl.constexpr = (P.fp8_combine if QUANTIZED else P.combine).rows
-    epoch = sl.load(control[3]) + 1
-    ranks = sl.arange(0, P.rank_tile)
-    leads = sl.program_id(0) == 0
-    if leads:
-        tell(control[0] + sl.rank(), half + 2 * QUANTIZED, epoch, ranks, P)
-        check_length((None, length, None), sl.load(count))
-    ready = hear(control[0] + ranks, epoch, ranks, P)
-    first_rows = ready % 2 * P.capacity
-
+    epoch, ready = open_combine(half, length, count, control, QUANTIZED, P)
     first, end = share_of(tokens, ROWS)
     for start in range(first, end, ROWS):
         rows = start + sl.arange(0, ROWS)[:, None]
-        peers = load_fields(routes[0], rows, rows < end, P.route_tile, P.route_tile, -1)
-        slots = load_fields(routes[1], rows, rows < end, P.route_tile, P.route_tile)
-        slots += for_routes(first_rows, peers, P)
-        if QUANTIZED:
-            # Widening FP8 takes as long as fetching it, so routes that are not used are left out.
-            FEW: sl.constexpr = min(_AT_ONCE, P.route_tile)
-            few, used = close_up(peers, slots, 0, FEW), sl.max(sl.sum((peers >= 0).to(sl.int32), 1))
-        for step in range(F.steps):
-            if QUANTIZED:
-                total = sum_step(buffers, step, *few, F)
-                for done in range(FEW, used if P.route_tile > FEW else 0, FEW):
-                    total = add_scaled(total, buffers, step, *close_up(peers, slots, done, FEW), F)
-            else:
-                total = sum_step(buffers, step, peers, slots, F)
-            store_step(out, total, step, rows, end, P)
+        sum_steps(out, rows, end, 0, F.steps, ready, buffers, routes, P, F)
+    close_combine(epoch, ready, control, QUANTIZED, P)
 
-    sign_off(control, epoch, everyone(P), 1, P)
-    if leads:
-        sl.require((ready // 2 == QUANTIZED) | (ranks >= P.ranks), _DISAGREEMENT, ranks)
-        wait_for_ranks(control, epoch, everyone(P), 1, P)
-        sl.store(control[3], epoch)
+
+@jit(do_not_specialize=["half", "length"])
+def begin_combine(half, length, count, control, QUANTIZED: sl.constexpr, P: sl.constexpr):
+    """With the next two kernels, this does for a large batch what `combine` does."""
+    open_combine(half, length, count, control, QUANTIZED, P)
+
+
+@jit
+def heard(control, P: sl.constexpr):
+    return sl.load(control[0] + sl.arange(0, P.rank_tile), everyone(P)).to(sl.int32)
+
+
+@jit(do_not_specialize=["tokens"])
+def sum_rows(out, tokens, buffers, routes, control, P: sl.constexpr, F: sl.constexpr):
+    """It waits for nothing, so it can have far more blocks than are resident."""
+    rows, step = own_step(P, F)
+    sum_steps(out, rows, tokens, step, 1, heard(control, P), buffers, routes, P, F)
+
+
+@jit
+def end_combine(control, QUANTIZED: sl.constexpr, P: sl.constexpr):
+    close_combine(sl.load(control[3]) + 1, heard(control, P), control, QUANTIZED, P)
 
 
 @jit

@@ -18,7 +18,9 @@ from symtile.moe.routes import (
     is_allowed,
     load_fields,
     own_count,
+    own_step,
     read_counts,
+    routes_of,
     send_counts,
     send_fields,
     share_of,
@@ -125,7 +127,7 @@ def dispatch(
     F: sl.constexpr,
     WAITS: sl.constexpr,
 ):
-    """Puts each token in its place, or if there is a mailbox, there."""
+    """Puts each token in its place, or if there is a mailbox, there. `x` may be None."""
     ROWS: sl.constexpr = P.dispatch.rows
     control = controls[0]
     epoch = sl.load(control[3]) + 1
@@ -183,22 +185,56 @@ def dispatch(
 
         if P.dispatch.ahead:
             write_step(target[0], piece, 0, peers, slots, F)
-        for step in range(1 if P.dispatch.ahead else 0, F.steps):
-            write_step(target[0], read_step(x, rows, rows < end, step, F), step, peers, slots, F)
+        if x is not None:
+            for step in range(1 if P.dispatch.ahead else 0, F.steps):
+                values = read_step(x, rows, rows < end, step, F)
+                write_step(target[0], values, step, peers, slots, F)
         source = sl.where(sl.arange(0, 2)[None, :] == 0, sl.rank(), rows)
         send_labels(target, (choices, gates, source), peers, slots, P)
 
-    sign_off(control, epoch, everyone(P), P.dispatch.lanes, P)
-    if mailbox is None:
-        if leads:
+    if x is not None:
+        sign_off(control, epoch, everyone(P), P.dispatch.lanes, P)
+    if leads:
+        if mailbox is None:
             sl.store(count, own_count(total, P))
-            check_headers(control, epoch, form, _DISAGREEMENT, P)
-            # The epoch may change only when all of this rank's blocks have read it.
-            wanted = everyone(P) if WAITS else ranks == sl.rank()
-            wait_for_ranks(control, epoch, wanted, P.dispatch.lanes, P)
-            sl.store(control[3], epoch)
-    elif leads:
-        sl.store(control[3] + 1, epoch)
+            if x is not None:
+                close_dispatch(control, epoch, form, P, WAITS)
+        else:
+            sl.store(control[3] + 1, epoch)
+
+
+@jit
+def close_dispatch(control, epoch, form: sl.constexpr, P: sl.constexpr, WAITS: sl.constexpr):
+    check_headers(control, epoch, form, _DISAGREEMENT, P)
+    # The epoch may change only when all of this rank's blocks have read it.
+    wanted = everyone(P) if WAITS else sl.arange(0, P.rank_tile) == sl.rank()
+    wait_for_ranks(control, epoch, wanted, P.dispatch.lanes, P)
+    sl.store(control[3], epoch)
+
+
+@jit(do_not_specialize=["tokens"])
+def route(
+    ids, weights, tokens, replicas, routes, inbox, state, form: sl.constexpr, P: sl.constexpr
+):
+    """With the next two kernels, this does for a large batch what `dispatch` does."""
+    dispatch(
+        None, ids, weights, tokens, replicas, routes, None, inbox, *state, form, P, None, False
+    )
+
+
+@jit(do_not_specialize=["tokens"])
+def send_rows(x, tokens, routes, target, P: sl.constexpr, F: sl.constexpr):
+    """It waits for nothing, so it can have far more blocks than are resident."""
+    rows, step = own_step(P, F)
+    piece = read_step(x, rows, rows < tokens, step, F)
+    write_step(target, piece, step, *routes_of(routes, rows, tokens, P), F)
+
+
+@jit
+def end_dispatch(control, form: sl.constexpr, P: sl.constexpr, WAITS: sl.constexpr):
+    epoch = sl.load(control[3]) + 1
+    sign_off(control, epoch, everyone(P), P.dispatch.lanes, P)
+    close_dispatch(control, epoch, form, P, WAITS)
 
 
 @jit

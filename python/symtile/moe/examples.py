@@ -39,11 +39,14 @@ def example_kernels(
     batch = rows, pointer("int32"), pointer("float32"), None
     answers = Answers(rows, 0, None, quantize)
     first, second = launches.dispatch(batch, 0, payload, split=low_latency)
-    chosen = [first]
-    if second:
-        chosen += second, launches.combine_by_mail(answers, rows, 0, quantize)
+    chosen = first + second
+    if low_latency:
+        chosen.append(launches.combine_by_mail(answers, rows, 0, quantize))
     else:
-        chosen += launches.stage(answers, 1), launches.combine(rows, 0, 0, 0, quantize)
+        chosen += launches.stage(answers, 1), *launches.combine(rows, 0, 0, 0, quantize)
+    if max_tokens >= plan.bulk_from:
+        chosen += launches.dispatch(batch, max_tokens, payload, split=False)[0]
+        chosen += launches.combine(rows, max_tokens, 0, 0, quantize)
     return {
         each.kernel.__name__: each.kernel.compile(
             *each.arguments, target=target, num_warps=each.warps

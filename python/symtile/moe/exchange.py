@@ -1,5 +1,6 @@
 """The host's side of dispatch and combine: checks, and the order of calls."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -93,7 +94,7 @@ class Exchange:
         given |= {"fp8": fp8, "scale_bytes": scale_bytes}
         self._pending: tuple[Received, int] | None = None
         # The call that has to come next, if one was split, and what it launches.
-        self._second_half: tuple[str, Launch] | None = None
+        self._second_half: tuple[str, list[Launch]] | None = None
         if isinstance(world, Team):
             make = partial(Exchange, **given, placement=placement)
             self._stand_for(world._each_world(make), world)
@@ -126,6 +127,9 @@ class Exchange:
             self._replicas = tuple(map(to_device, replicas_of(self._placement, num_experts)))
         links = tuple(map(to_device, links_of(nodes, world.rank))) if plan.relays else None
         self._launches = Launches(plan, dtype, fp8, memory.typed, self._replicas, links)
+        # Threads that share a GPU take turns with their waiting kernels, so they launch alike.
+        if world._native.takes_turns and max_tokens >= plan.bulk_from:
+            self._launches.bulk_from = 0
 
         self._combine_input: Array | None = None
         # The addresses that every call compares with its arguments'.
@@ -148,16 +152,14 @@ class Exchange:
     def _load_kernels(self) -> None:
         """Loading a kernel stalls while any other spins on the same GPU, so it is done first."""
         launches, rows = self._launches, empty(8, self.dtype)
-        payload = Payload(self.dtype, self._plan.hidden)
-        for ids in ID_DTYPES:
-            batch = rows, empty(8, ids), empty(8, "float32"), None
-            for launch in filter(None, launches.dispatch(batch, 0, payload, split=False)):
-                launch.prepare()
-        if self._plan.by_mail:
-            launches.combine_by_mail(Answers(rows, 0), rows, 0, False).prepare()
-        else:
-            launches.stage(Answers(rows, 0), 1).prepare()
-            launches.combine(rows, 0, 0, 0, False).prepare()
+        payload, needed = Payload(self.dtype, self._plan.hidden), []
+        for tokens in 0, self.max_tokens:
+            for ids in ID_DTYPES:
+                batch = rows, empty(8, ids), empty(8, "float32"), None
+                needed += launches.dispatch(batch, tokens, payload, split=False)
+            needed += self._halves(Answers(rows, 0), rows.data_ptr(), rows, tokens, split=False)
+        for launch in itertools.chain(*needed):
+            launch.prepare()
 
     @property
     def world(self) -> Any:
@@ -362,7 +364,8 @@ class Exchange:
             raise UsageError(f"{call}_recv must follow a {call}_send, once")
         if self._pending is None or got is not self._pending[0]:
             raise UsageError(f"got: {call}_recv takes the result of this Exchange's last dispatch")
-        self._second_half[1]()
+        for launch in self._second_half[1]:
+            launch()
         self._second_half = None
 
     def _inbox(self, payload: Payload, kind: str = "symtile") -> list[Any]:
@@ -439,28 +442,26 @@ class Exchange:
             self._pending = None
         return out
 
-    def _launch(self, first: Launch | None, second: Launch | None, later: str | None) -> None:
+    def _launch(self, first: list[Launch], second: list[Launch], later: str | None) -> None:
         """Leaves the second to the call that `later` names, if any."""
-        if first:
-            first()
-        if second and later:
+        for launch in first if later else first + second:
+            launch()
+        if later:
             self._second_half = later, second
-        elif second:
-            second()
 
     def _halves(
         self, answers: Answers, address: int, out: Any, tokens: int, split: bool
-    ) -> tuple[Launch | None, Launch]:
+    ) -> tuple[list[Launch], list[Launch]]:
         launches, quantize, capacity = self._launches, answers.quantize, self._plan.capacity
         if self._plan.by_mail:
-            first = launches.combine_by_mail(answers, None, 0, quantize) if split else None
+            first = [launches.combine_by_mail(answers, None, 0, quantize)] if split else []
             rest = None if split else answers
-            return first, launches.combine_by_mail(rest, out, tokens, quantize)
+            return first, [launches.combine_by_mail(rest, out, tokens, quantize)]
         half = int(address == self._answers.start)
         if (half or address == self._received.start) and not (quantize or answers.terms):
-            return None, launches.combine(out, tokens, half, min(answers.length, capacity), False)
+            return [], launches.combine(out, tokens, half, min(answers.length, capacity), False)
         # The answers are written to the half that they are not read from.
-        first = launches.stage(answers, 1 - half)
+        first = [launches.stage(answers, 1 - half)]
         return first, launches.combine(out, tokens, 1 - half, capacity, quantize)
 
     def _dispatch_into(

@@ -20,14 +20,17 @@ class Launch(NamedTuple):
     steps: int
     """Pieces of work for the blocks to share."""
     arguments: tuple[Any, ...]
+    resident: bool = True
+    """Otherwise each step has a block of its own."""
 
     def prepare(self) -> int:
         return self.kernel.prepare(*self.arguments, num_warps=self.warps)
 
     def __call__(self) -> None:
         """On as many resident blocks as can each get the same number of steps."""
-        steps = max(1, self.steps)
-        blocks = cdiv(steps, cdiv(steps, self.prepare()))
+        blocks = steps = max(1, self.steps)
+        if self.resident and steps > 1:
+            blocks = cdiv(steps, cdiv(steps, self.prepare()))
         self.kernel[blocks](*self.arguments, num_warps=self.warps)
 
 
@@ -63,6 +66,21 @@ class Launches:
         self._receiving: dict[tuple[Payload, bool], tuple[Any, ...]] = {}
         self._answering: dict[tuple[str, str, bool], tuple[Any, Any]] = {}
         self._formats: dict[tuple[int, bool], Format] = {}
+        # The routing kernel has no rows in its registers, so it counts more tokens at a time.
+        count_tile = plan.count_tile * (4 if plan.rank_tile <= 32 and plan.route.rows > 1 else 1)
+        self._routing = plan._replace(dispatch=plan.route, count_tile=count_tile)
+        self.bulk_from = plan.bulk_from
+
+    def _format_of(self, payload: Payload, tiling: Tiling) -> Format:
+        if payload.quantized:
+            return quantized(payload.width, payload.width, tiling.columns)
+        widening = self._plan.widening if ITEMSIZES[payload.dtype] == 1 else 1
+        return copied(payload.width, payload.scales, tiling.columns * widening)
+
+    def _in_bulk(self, kernel: Kernel, tokens: int, shape: Format, *arguments: Any) -> Launch:
+        plan = self._plan
+        steps = cdiv(tokens, plan.bulk.rows) * shape.steps
+        return Launch(kernel, plan.bulk.warps, steps, (*arguments, plan, shape), resident=False)
 
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
         """The arguments that both halves of a dispatch take."""
@@ -78,12 +96,7 @@ class Launches:
         mailbox = box("mail tokens", "mail ") if by_mail else None
         if mailbox and plan.relays:
             mailbox += find("mail peers", "int32"), find("mail slots", "int32")
-        columns = plan.dispatch.columns
-        if payload.quantized:
-            shape = quantized(payload.width, payload.width, columns)
-        else:
-            columns *= plan.widening if ITEMSIZES[payload.dtype] == 1 else 1
-            shape = copied(payload.width, payload.scales, columns)
+        shape = self._format_of(payload, plan.dispatch)
         # Ranks may differ in who quantised, since the same bytes arrive.
         kinds = _DTYPES.index(payload.dtype), (None, *_DTYPES).index(payload.scale_dtype)
         form = kinds[0] << 16 | kinds[1] << 8 | by_mail, payload.width, payload.scales
@@ -94,18 +107,31 @@ class Launches:
 
     def dispatch(
         self, batch: Sequence[Any], tokens: int, payload: Payload, split: bool
-    ) -> tuple[Launch, Launch | None]:
-        """The sending kernel, and the receiving one if any. `batch` is x, ids, weights, scales."""
+    ) -> tuple[list[Launch], list[Launch]]:
+        """The sending kernels, and any receiving one. `batch` is x, ids, weights, scales."""
         plan, tiling, (x, ids, weights, scales) = self._plan, self._plan.dispatch, batch
         by_mail = plan.remote or (split and plan.low_latency)
         halves = split or by_mail
-        sender = (x, scales), ids, weights, tokens, self._replicas, self._routes
+        labels = ids, weights, tokens, self._replicas, self._routes
         receiver = self._receiver(payload, by_mail)
-        rows = tiling.lanes * tiling.rows if self._has_lanes else tokens
-        first = _over(dispatching.dispatch, tiling, rows, *sender, *receiver, not halves)
+        if tokens >= self.bulk_from:
+            _, inbox, *state, form, _, _ = receiver
+            routing = *labels, inbox, tuple(state), form, self._routing
+            moved = (x, scales), tokens, self._routes, inbox[0]
+            shape = self._format_of(payload, plan.bulk)
+            first = [
+                _over(dispatching.route, plan.route, tokens, *routing),
+                self._in_bulk(dispatching.send_rows, tokens, shape, *moved),
+                Launch(dispatching.end_dispatch, 1, 1, (self._controls[0], form, plan, not halves)),
+            ]
+        else:
+            rows = tiling.lanes * tiling.rows if self._has_lanes else tokens
+            arguments = (x, scales), *labels, *receiver, not halves
+            first = [_over(dispatching.dispatch, tiling, rows, *arguments)]
         if not halves:
-            return first, None
-        return first, _over(dispatching.finish_dispatch, tiling, plan.capacity * by_mail, *receiver)
+            return first, []
+        rows = plan.capacity * by_mail
+        return first, [_over(dispatching.finish_dispatch, tiling, rows, *receiver)]
 
     def _format(self, columns: int, quantize: bool) -> Format:
         if (columns, quantize) not in self._formats:
@@ -140,12 +166,22 @@ class Launches:
         arguments = y, (length, terms), self._received, target, plan, self._sent_as(answers)
         return _over(combining.stage, plan.answer, rows, *arguments)
 
-    def combine(self, out: Any, tokens: int, half: int, length: int, quantize: bool) -> Launch:
+    def combine(
+        self, out: Any, tokens: int, half: int, length: int, quantize: bool
+    ) -> list[Launch]:
         plan, buffers = self._plan, self._rows("tokens", "answer scales", quantize)
         state = self._count, buffers, self._routes, self._combine_control
+        if tokens >= self.bulk_from:
+            common = self._combine_control, quantize, plan
+            shape = self._format(plan.bulk.columns, quantize)
+            return [
+                Launch(combining.begin_combine, 1, 1, (half, length, self._count, *common)),
+                self._in_bulk(combining.sum_rows, tokens, shape, out, tokens, *state[1:]),
+                Launch(combining.end_combine, 1, 1, common),
+            ]
         tiling = plan.fp8_combine if quantize else plan.combine
         arguments = out, tokens, half, length, *state, plan, self._format(tiling.columns, quantize)
-        return _over(combining.combine, tiling, tokens, *arguments)
+        return [_over(combining.combine, tiling, tokens, *arguments)]
 
     def combine_by_mail(
         self, answers: Answers | None, out: Any, tokens: int, quantize: bool

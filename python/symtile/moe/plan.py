@@ -52,6 +52,12 @@ class Plan(NamedTuple):
     """For fetching FP8 answers."""
     widening: int
     """How many times more columns a step has if its elements are single bytes."""
+    route: Tiling
+    """For a large batch, whose tokens are routed first and moved by another kernel."""
+    bulk: Tiling
+    """For that kernel, and the one that sums such a batch. A block takes one step."""
+    bulk_from: int
+    """The fewest tokens of a large batch."""
 
     @property
     def by_mail(self) -> bool:
@@ -81,6 +87,8 @@ _HOPPER_SHAPES = (512, 4, 4), (128, 1, 4), (128, 1, 1), (32, 1, 4)
 _AMD_SHAPES = (256, 2, 4), (256, 2, 4), (256, 2, 1), (256, 2, 2)
 # A block moves a whole token in one step, since each step waits for memory once.
 _LOW_LATENCY_SHAPES = (256, 1, 4), (512, 1, 2), (512, 1, 2), (512, 1, 2)
+# Threads and rows for routing a large batch, and its bytes. Fewer do not repay two more launches.
+_ROUTE_THREADS, _ROUTE_ROWS, _BULK_BYTES = 512, 64, 6 << 20
 # The most blocks of a low-latency dispatch and combine, and the most signals that one waits for.
 _GPU_LANES, _CPU_LANES, _MAX_SIGNALS = (32, 64), (4, 4), 1024
 
@@ -110,6 +118,7 @@ def make_plan(
         # But each step is a command to an unmapped peer, and short ones are mostly overhead.
         threads = min(cdiv(widest, room), _CPU_REMOTE_THREADS) if remote else 1
         dispatch = answer = combine = fp8_combine = Tiling(1, min(room * threads, widest), threads)
+        route, bulk, bulk_from = dispatch, dispatch, max_tokens + 1
     else:
         gpu = target.removeprefix("cpu:")
         wave = 64 if gpu.startswith("gfx9") else 32
@@ -127,6 +136,10 @@ def make_plan(
         dispatch, answer, combine = (tiling(*shape) for shape in (*shapes[:2], summing))
         # gfx1100 widens FP8 in software, and lacks the registers to do that for more.
         fp8_combine = tiling(*shapes[2 if gpu == "gfx1100" else 3])
+        route = tiling(min(_ROUTE_THREADS, shapes[0][0]), _ROUTE_ROWS, 1)
+        # Short rows share a block.
+        bulk = tiling(2 * wave, min(max(4 * wave * _VECTOR_BYTES // itemsize // widest, 1), 8), 2)
+        bulk_from = cdiv(_BULK_BYTES, max(hidden * itemsize, 1))
 
     if low_latency and not remote:
 
@@ -160,6 +173,9 @@ def make_plan(
         combine=combine,
         fp8_combine=fp8_combine,
         widening=1 if target == "cpu" or low_latency else itemsize,
+        route=route,
+        bulk=bulk,
+        bulk_from=max_tokens + 1 if low_latency or remote else bulk_from,
     )
 
 

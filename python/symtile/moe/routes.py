@@ -46,7 +46,10 @@ def destinations_of(choices, gateways, P: sl.constexpr):
     owners = choices // P.experts_per_rank
     if gateways is not None:
         owners = sl.load(gateways + owners, owners >= 0, -1)
-    return sl.max((owners[:, :, None] == sl.arange(0, P.rank_tile)[None, None, :]).to(sl.int32), 1)
+    ranks = sl.arange(0, P.rank_tile)[None, :]
+    if P.rank_tile <= 32:
+        return sl.reduce_or(sl.where(owners >= 0, 1 << owners, 0), 1)[:, None] >> ranks & 1
+    return sl.max((owners[:, :, None] == ranks[:, None, :]).to(sl.int32), 1)
 
 
 @jit
@@ -118,6 +121,20 @@ def for_routes(values, peers, P: sl.constexpr):
         return values[None, :]
     theirs = peers[:, :, None] == sl.arange(0, P.rank_tile)[None, None, :]
     return sl.sum(sl.where(theirs, values[None, None, :], 0), 2)
+
+
+@jit
+def routes_of(routes, rows, end, P: sl.constexpr):
+    """The peers and slots that the last dispatch saved."""
+    peers = load_fields(routes[0], rows, rows < end, P.route_tile, P.route_tile, -1)
+    return peers, load_fields(routes[1], rows, rows < end, P.route_tile, P.route_tile)
+
+
+@jit
+def own_step(P: sl.constexpr, F: sl.constexpr):
+    """The rows of a large batch and the step that are this block's. Neighbours share pages."""
+    first, step = divmod(sl.program_id(0), F.steps)
+    return first * P.bulk.rows + sl.arange(0, P.bulk.rows)[:, None], step
 
 
 @jit

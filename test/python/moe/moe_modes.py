@@ -14,13 +14,18 @@ class Mode(NamedTuple):
     quantize: bool = False
     mapped: int = 0
     """The ranks in each group that map each other; 0 for all."""
+    bulk: bool = False
+    """Batches of 5 tokens count as large, so ranks and rounds differ in their kernels."""
 
     def __str__(self):
-        names = "low-latency", "split", "fp8", f"nodes-of-{self.mapped}"
+        names = "low-latency", "split", "fp8", f"nodes-of-{self.mapped}", "bulk"
         return "-".join(name for name, on in zip(names, self, strict=True) if on) or "plain"
 
     def exchange(self, world, *sizes, **settings):
-        return st.moe.Exchange(world, *sizes, low_latency=self.low_latency, **settings)
+        ex = st.moe.Exchange(world, *sizes, low_latency=self.low_latency, **settings)
+        if self.bulk:
+            ex._launches.bulk_from = 0 if world._native.takes_turns else 5
+        return ex
 
     def dispatch(self, ex, *batch, between=lambda: None, **options):
         options = {"quantize": self.quantize, **options}
@@ -52,7 +57,8 @@ PLAIN, SPLIT, LOW_LATENCY, MAIL = Mode(), Mode(split=True), Mode(True), Mode(Tru
 FP8, FP8_MAIL = Mode(quantize=True), MAIL._replace(quantize=True)
 # No rank maps another; and a gateway passes tokens on, given three ranks or more.
 APART, NODES = Mode(mapped=1), Mode(mapped=2)
-EVERY_MODE = [PLAIN, SPLIT, LOW_LATENCY, MAIL, FP8, FP8_MAIL, APART]
+BULK, FP8_BULK = Mode(bulk=True), Mode(split=True, quantize=True, bulk=True)
+EVERY_MODE = [PLAIN, SPLIT, LOW_LATENCY, MAIL, FP8, FP8_MAIL, APART, BULK, FP8_BULK]
 
 
 def modes(quick, thorough=()):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from moe_modes import APART, LOW_LATENCY, MAIL, NODES, PLAIN, SPLIT, modes
+from moe_modes import APART, BULK, LOW_LATENCY, MAIL, NODES, PLAIN, SPLIT, modes
 from moe_reference import arrivals, combined, expert, random_batches
 
 import symtile as st
@@ -66,6 +66,13 @@ def test_matches_the_reference(target, proxy, timeout, shape):
     run_rounds(rounds, *sizes, proxy=proxy, timeout=timeout)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_large_batches_match_the_reference(target, timeout, shape):
+    counts, *sizes = SHAPES[shape]
+    rounds = [random_batches(seed, np.roll(counts, seed), *sizes) for seed in range(3)]
+    run_rounds(rounds, *sizes, BULK._replace(split=shape == "uneven-experts"), timeout=timeout)
+
+
 @modes([LOW_LATENCY], [MAIL])
 def test_low_latency_matches_the_reference(target, timeout, mode):
     counts, *sizes = SHAPES["deepseek" if mode.split else "more-ranks-than-choices"]
@@ -74,7 +81,7 @@ def test_low_latency_matches_the_reference(target, timeout, mode):
 
 
 @pytest.mark.thorough
-@modes([SPLIT, LOW_LATENCY, MAIL, NODES._replace(low_latency=True, split=True)])
+@modes([SPLIT, BULK, LOW_LATENCY, MAIL, NODES._replace(low_latency=True, split=True)])
 def test_more_rows_than_the_blocks_take_at_once(timeout, mode):
     sizes = 16, 10, 3, "float16"
     rounds = [random_batches(seed, np.roll([300, 0, 77], seed), *sizes) for seed in range(3)]
