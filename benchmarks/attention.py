@@ -16,6 +16,7 @@ from symtile.benchmarks.timing import RankTimer, Step, time_streams
 _TOKENS, _HIDDEN = 16384, 2048
 _ROUNDS = 4
 _FLASH, _CUDNN = "PyTorch flash", "cuDNN"
+_GOALS = {"forward": {_FLASH: 1.25, _CUDNN: 0.9}, "backward": {_FLASH: 1.0}}
 
 
 class Case(NamedTuple):
@@ -111,7 +112,7 @@ def measure(quick: bool) -> Iterator[Row]:
         for dim, causal, length in itertools.product((64, 128), (False, True), lengths)
     ]
     times = [_times(case, backward=True) for case in cases]
-    for at, (direction, goal) in enumerate([("forward", 1.25), ("backward", 1.0)]):
+    for at, (direction, goals) in enumerate(_GOALS.items()):
         for case, found in zip(cases, times, strict=True):
             yield Row(
                 f"attention {direction}, {case}", found["symtile"][at], _FLASH, found[_FLASH][at]
@@ -121,7 +122,7 @@ def measure(quick: bool) -> Iterator[Row]:
         }
         ours, name = means.pop("symtile"), f"attention {direction}, geometric mean"
         for baseline, seconds in means.items():
-            yield Row(name, ours, baseline, seconds, goal if baseline == _FLASH else None)
+            yield Row(name, ours, baseline, seconds, goals.get(baseline))
 
     for dims in (80, 128), (160, 256):
         odd, whole = (_times(Case(4096, dim, False, 16), False)["symtile"][0] for dim in dims)

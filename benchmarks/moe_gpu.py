@@ -12,6 +12,7 @@ import symtile as st
 from symtile.benchmarks.collectives_gpu import only_a_barrier
 from symtile.benchmarks.counts import Count
 from symtile.benchmarks.device_copy import ROTATION_BYTES, copy_seconds, rounds_for
+from symtile.benchmarks.moe_bare import bare_seconds
 from symtile.benchmarks.moe_torch import GATHERS, Gather, RoundTrip
 from symtile.benchmarks.report import Curve, Row, verify
 from symtile.benchmarks.timing import RankTimer, Step, time_streams
@@ -227,6 +228,9 @@ def measure_tokens(tokens: int, goal: float, fp8: bool) -> Iterator[Row | Count]
     for name, seconds in times.items():
         wanted = None if "ordinary" in name else goal
         yield Row(f"{name}, {tokens} tokens", seconds, "device copy", copy, wanted, batches.moved)
+    for name, bare in bare_seconds(batches.x, batches.goes, rounds_for(batches.moved)).items():
+        what = f"{name}, {tokens} tokens"
+        yield Row(what, times[name], "bare movement", bare, 1 / 1.03, batches.moved)
     for apart, way in ((True, "a stream a rank"), (False, "as one rank")):
         seconds, name = min(
             (_time_torch(batches, gather, apart), name) for name, gather in GATHERS.items()
