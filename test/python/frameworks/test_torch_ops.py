@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -238,16 +239,15 @@ def test_inductor_makes_its_own_graphs(device):
     torch, place = fresh_torch(), torch_device(device)
     compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
     with st.init(heap_bytes=1 << 24) as world:
-        ex, launched = exchange(world), []
-        launch = ex._dispatch
-        ex._dispatch = lambda *arguments: launched.append(launch(*arguments))
+        ex = exchange(world)
+        ex._dispatch = launched = mock.Mock(wraps=ex._dispatch)
         for seed in range(4):
             inputs = layer_inputs(1, seed)
             torch.compiler.cudagraph_mark_step_begin()
             results = compiled(world, ex, *tensors([each[0] for each in inputs], place))
             assert_layer([each[None].cpu() for each in results], inputs)
             del results
-    assert 0 < len(launched) < 4, "no round was a replay"
+    assert 0 < launched.call_count < 4, "no round was a replay"
 
 
 def test_symtile_may_be_imported_first_and_imports_no_framework():
