@@ -1,5 +1,6 @@
 """Timing ranks that run together, on a GPU or on the CPU."""
 
+import math
 import statistics
 import threading
 import time
@@ -14,6 +15,8 @@ Step = Callable[[int], object]
 """Issues round number i."""
 
 _REPLAYS = 7
+# More than any GPU's clock.
+_CYCLES_A_SECOND = 4e9
 
 
 def capture(step: Step, rounds: int) -> Any:
@@ -26,16 +29,28 @@ def capture(step: Step, rounds: int) -> Any:
     return graph
 
 
+def _hold(streams: Sequence[Any], seconds: float) -> None:
+    """While one thread launches their graphs in turn, so that they start together."""
+    with torch.cuda.stream(streams[0]):
+        torch.cuda._sleep(int(seconds * _CYCLES_A_SECOND))
+    for stream in streams[1:]:
+        stream.wait_stream(streams[0])
+
+
 def replay_together(graphs: Sequence[tuple[Any, Any]]) -> float:
     """The median time from the first (graph, stream)'s start to the last one's end."""
-    times = []
-    for _ in range(_REPLAYS + 1):
+    times, launching = [], math.inf
+    for replay in range(_REPLAYS + 1):
         spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in graphs]
+        if replay and len(graphs) > 1:
+            _hold([stream for _, stream in graphs], launching)
+        began = time.perf_counter()
         for (graph, stream), (start, end) in zip(graphs, spans, strict=True):
             with torch.cuda.stream(stream):
                 start.record()
                 graph.replay()
                 end.record()
+        launching = min(launching, time.perf_counter() - began)
         for _, end in spans:
             end.synchronize()
         times.append(max(spans[0][0].elapsed_time(end) for _, end in spans) / 1e3)
