@@ -152,12 +152,13 @@ class Exchange:
     def _load_kernels(self) -> None:
         """Loading a kernel stalls while any other spins on the same GPU, so it is done first."""
         launches, rows = self._launches, empty(8, self.dtype)
-        payload, needed = Payload(self.dtype, self._plan.hidden), []
+        payload = Payload(self.dtype, self._plan.hidden)
+        needed: list[list[Launch]] = []
         for tokens in 0, self.max_tokens:
             for ids in ID_DTYPES:
                 batch = rows, empty(8, ids), empty(8, "float32"), None
                 needed += launches.dispatch(batch, tokens, payload, split=False)
-            needed += self._halves(Answers(rows, 0), rows.data_ptr(), rows, tokens, split=False)
+            needed += self._halves(Answers(rows, 0), rows.data_ptr(), rows, tokens, False)
         for launch in itertools.chain(*needed):
             launch.prepare()
 

@@ -48,6 +48,16 @@ def _over(kernel: Kernel, tiling: Tiling, rows: int, *arguments: Any) -> Launch:
     return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows), arguments)
 
 
+def _in_bulk(kernel: Kernel, tiling: Tiling, rows: int, parts: int, *arguments: Any) -> Launch:
+    return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows) * parts, arguments, resident=False)
+
+
+def _format_of(payload: Payload, columns: int) -> Format:
+    if payload.quantized:
+        return quantized(payload.width, payload.width, columns)
+    return copied(payload.width, payload.scales, columns)
+
+
 class Launches:
     def __init__(
         self, plan: Plan, dtype: str, fp8: str, find: Lookup, replicas: Any, links: Any
@@ -71,17 +81,6 @@ class Launches:
         self._routing = plan._replace(dispatch=plan.route, count_tile=count_tile)
         self.bulk_from = plan.bulk_from
 
-    def _format_of(self, payload: Payload, tiling: Tiling) -> Format:
-        if payload.quantized:
-            return quantized(payload.width, payload.width, tiling.columns)
-        widening = self._plan.widening if ITEMSIZES[payload.dtype] == 1 else 1
-        return copied(payload.width, payload.scales, tiling.columns * widening)
-
-    def _in_bulk(self, kernel: Kernel, tokens: int, shape: Format, *arguments: Any) -> Launch:
-        plan = self._plan
-        steps = cdiv(tokens, plan.bulk.rows) * shape.steps
-        return Launch(kernel, plan.bulk.warps, steps, (*arguments, plan, shape), resident=False)
-
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
         """The arguments that both halves of a dispatch take."""
         if known := self._receiving.get((payload, by_mail)):
@@ -96,7 +95,8 @@ class Launches:
         mailbox = box("mail tokens", "mail ") if by_mail else None
         if mailbox and plan.relays:
             mailbox += find("mail peers", "int32"), find("mail slots", "int32")
-        shape = self._format_of(payload, plan.dispatch)
+        is_narrow = ITEMSIZES[payload.dtype] == 1 and not payload.quantized
+        shape = _format_of(payload, plan.dispatch.columns * (plan.widening if is_narrow else 1))
         # Ranks may differ in who quantised, since the same bytes arrive.
         kinds = _DTYPES.index(payload.dtype), (None, *_DTYPES).index(payload.scale_dtype)
         form = kinds[0] << 16 | kinds[1] << 8 | by_mail, payload.width, payload.scales
@@ -117,11 +117,12 @@ class Launches:
         if tokens >= self.bulk_from:
             _, inbox, *state, form, _, _ = receiver
             routing = *labels, inbox, tuple(state), form, self._routing
-            moved = (x, scales), tokens, self._routes, inbox[0]
-            shape = self._format_of(payload, plan.bulk)
+            widening = plan.widening if ITEMSIZES[payload.dtype] == 1 else 1
+            shape = _format_of(payload, plan.bulk.columns * widening)
+            moved = (x, scales), tokens, self._routes, inbox[0], plan, shape
             first = [
                 _over(dispatching.route, plan.route, tokens, *routing),
-                self._in_bulk(dispatching.send_rows, tokens, shape, *moved),
+                _in_bulk(dispatching.send_rows, plan.bulk, tokens, shape.steps, *moved),
                 Launch(dispatching.end_dispatch, 1, 1, (self._controls[0], form, plan, not halves)),
             ]
         else:
@@ -164,6 +165,8 @@ class Launches:
         target = self._rows(f"tokens {half}", f"answer scales {half}", quantize)
         rows = plan.capacity if terms else min(length, plan.capacity)
         arguments = y, (length, terms), self._received, target, plan, self._sent_as(answers)
+        if plan.max_tokens >= plan.bulk_from:
+            return _in_bulk(combining.stage, plan.answer, rows, 1, *arguments)
         return _over(combining.stage, plan.answer, rows, *arguments)
 
     def combine(
@@ -173,10 +176,14 @@ class Launches:
         state = self._count, buffers, self._routes, self._combine_control
         if tokens >= self.bulk_from:
             common = self._combine_control, quantize, plan
-            shape = self._format(plan.bulk.columns, quantize)
+            tiling = plan.fp8_combine if quantize else plan.bulk
+            shape = self._format(tiling.columns, quantize)
+            # Leaving out the unused routes of FP8 takes long, so a block does it for whole rows.
+            parts = 1 if quantize else shape.steps
+            summed = out, tokens, *state[1:], tiling.rows, parts, plan, shape
             return [
                 Launch(combining.begin_combine, 1, 1, (half, length, self._count, *common)),
-                self._in_bulk(combining.sum_rows, tokens, shape, out, tokens, *state[1:]),
+                _in_bulk(combining.sum_rows, tiling, tokens, parts, *summed),
                 Launch(combining.end_combine, 1, 1, common),
             ]
         tiling = plan.fp8_combine if quantize else plan.combine

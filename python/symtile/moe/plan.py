@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     route: Tiling
     """For a large batch, whose tokens are routed first and moved by another kernel."""
     bulk: Tiling
-    """For that kernel, and the one that sums such a batch. A block takes one step."""
+    """For that kernel, and the one that sums such a batch unless it is FP8."""
     bulk_from: int
     """The fewest tokens of a large batch."""
 
@@ -88,7 +88,7 @@ _AMD_SHAPES = (256, 2, 4), (256, 2, 4), (256, 2, 1), (256, 2, 2)
 # A block moves a whole token in one step, since each step waits for memory once.
 _LOW_LATENCY_SHAPES = (256, 1, 4), (512, 1, 2), (512, 1, 2), (512, 1, 2)
 # Threads and rows for routing a large batch, and its bytes. Fewer do not repay two more launches.
-_ROUTE_THREADS, _ROUTE_ROWS, _BULK_BYTES = 512, 64, 6 << 20
+_ROUTE_THREADS, _ROUTE_ROWS, _BULK_BYTES = 512, 128, 12 << 20
 # The most blocks of a low-latency dispatch and combine, and the most signals that one waits for.
 _GPU_LANES, _CPU_LANES, _MAX_SIGNALS = (32, 64), (4, 4), 1024
 
@@ -138,7 +138,7 @@ def make_plan(
         fp8_combine = tiling(*shapes[2 if gpu == "gfx1100" else 3])
         route = tiling(min(_ROUTE_THREADS, shapes[0][0]), _ROUTE_ROWS, 1)
         # Short rows share a block.
-        bulk = tiling(2 * wave, min(max(4 * wave * _VECTOR_BYTES // itemsize // widest, 1), 8), 2)
+        bulk = tiling(4 * wave, min(max(4 * wave * _VECTOR_BYTES // itemsize // widest, 1), 8), 1)
         bulk_from = cdiv(_BULK_BYTES, max(hidden * itemsize, 1))
 
     if low_latency and not remote:
