@@ -21,6 +21,9 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Support/thread.h"
 
+#include <future>
+#include <unistd.h>
+
 using namespace mlir;
 using namespace symtile;
 
@@ -164,11 +167,41 @@ static llvm::Error run(const Request &request, Compilation &result) {
   return emit(*translated, *target, request, result);
 }
 
+/// Gets the fatal error of this thread's compilation, or nothing at its end.
+static thread_local std::promise<std::optional<std::string>> *ending = nullptr;
+
+/// LLVM ends the process if this returns, and cannot be unwound. So the thread
+/// is given up, with all that it holds.
+static void abandonThread(void *, const char *reason, bool) {
+  if (!ending) {
+    llvm::errs() << "LLVM ERROR: " << reason << "\n";
+    return;
+  }
+  ending->set_value(reason);
+  while (true)
+    pause();
+}
+
 Compilation symtile::compile(const Request &request) {
+  static std::once_flag once;
+  std::call_once(once,
+                 [] { llvm::install_fatal_error_handler(abandonThread); });
+
   Compilation result;
-  llvm::thread(std::optional(StackBytes), [&] {
-    if (llvm::Error error = run(request, result))
-      result.error = llvm::toString(std::move(error));
-  }).join();
+  std::promise<std::optional<std::string>> promise;
+  auto fatal = promise.get_future();
+  llvm::thread thread(std::optional(StackBytes),
+                      [&, end = std::move(promise)]() mutable {
+                        ending = &end;
+                        if (llvm::Error error = run(request, result))
+                          result.error = llvm::toString(std::move(error));
+                        end.set_value(std::nullopt);
+                      });
+  if (std::optional<std::string> reason = fatal.get()) {
+    thread.detach();
+    result.error = "LLVM cannot compile this kernel: " + *reason;
+  } else {
+    thread.join();
+  }
   return result;
 }

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import symtile as st
+import symtile.language as sl
 from symtile import compilation, resources
 from symtile.cli import main
 
@@ -180,6 +181,24 @@ def test_paths_of_the_installed_files(tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "_LIBRARIES", tmp_path)
     with pytest.raises(st.UsageError, match=r"not in SYMTILE_GPU_ARCHS .*\(built: cpu\)"):
         st.device_library("gfx950")
+
+
+def test_a_fatal_error_in_llvm_is_a_compile_error(tmp_path, monkeypatch):
+    """No AMD GPU has the instruction that this library asks for."""
+    real = resources.compiler_library("gfx942")
+    text = subprocess.check_output(["llvm-dis-22", real, "-o", "-"], text=True)
+    text = text.replace("llvm.amdgcn.workitem.id.x", "llvm.nvvm.read.ptx.sreg.tid.x")
+    subprocess.run(["llvm-as-22", "-o", tmp_path / "bad.bc"], input=text, text=True, check=True)
+
+    @st.jit
+    def count(out):
+        sl.store(out + sl.arange(0, 256), sl.arange(0, 256))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compilation, "compiler_library", lambda _: str(tmp_path / "bad.bc"))
+        with pytest.raises(st.CompileError, match="LLVM cannot compile this kernel: Cannot select"):
+            count.compile(st.pointer("int32"), target="gfx942")
+    assert count.compile(st.pointer("int32"), target="gfx942").asm["binary"]
 
 
 def test_version():
