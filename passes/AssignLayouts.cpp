@@ -46,12 +46,12 @@ Value Rewriter::inLayout(Value value, const Layout &layout) {
     return value;
   if (Value earlier = made.lookup({value, type.getEncoding()}))
     return earlier;
-  std::optional<Layout> natural = plan.natural(value);
-  if (!natural || *natural == layout)
+  Layout cheapest = plan.madeIn(value, layout);
+  if (cheapest == layout)
     return repeat(cast<OpResult>(value), layout);
 
   // Straight after the definition, which is outside as many loops as can be.
-  Value source = inLayout(value, *natural);
+  Value source = inLayout(value, cheapest);
   OpBuilder builder(value.getContext());
   builder.setInsertionPointAfterValue(source);
   Value converted =

@@ -58,6 +58,16 @@ std::optional<Layout> LayoutPlan::natural(Value value) const {
   return found == naturals.end() ? std::nullopt : std::optional(found->second);
 }
 
+Layout LayoutPlan::madeIn(Value value, const Layout &wanted) const {
+  // A thread holds a whole row for each element that it takes, so many copies
+  // of those cost more than a conversion.
+  constexpr unsigned MostHeld = 256;
+  if (auto take = value.getDefiningOp<TakeOp>();
+      take && operandLayout(take, wanted).numRegisters() > MostHeld)
+    return blocked(value.getType(), shapeOf(value.getType()).size() - 1);
+  return natural(value).value_or(wanted);
+}
+
 void LayoutPlan::findSites() {
   kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (isa<scf::SCFDialect>(op->getDialect())) {
@@ -300,7 +310,7 @@ void LayoutPlan::flowBackward(const Site &site) {
     auto found = siteOf.find(value);
     if (found == siteOf.end()) {
       Operation *op = value.getDefiningOp();
-      Layout wanted = operandLayout(op, natural(value).value_or(layout));
+      Layout wanted = operandLayout(op, madeIn(value, layout));
       for (Value operand : op->getOperands())
         pending.emplace_back(operand, wanted);
       continue;

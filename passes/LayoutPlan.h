@@ -33,6 +33,8 @@ public:
   /// The layout that `value` has for nothing because it is computed from a
   /// site's output. None if all layouts cost it the same.
   std::optional<Layout> natural(mlir::Value value) const;
+  /// The layout in which to compute `value` for a user that wants `wanted`.
+  Layout madeIn(mlir::Value value, const Layout &wanted) const;
 
 private:
   void findSites();

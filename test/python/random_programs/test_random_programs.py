@@ -19,6 +19,7 @@ DTYPES |= {"ready": "uint64", "out": "int32"}
 ONCE_FAULTY = [
     1292,  # For `cpu`, LLVM's SLP vectoriser takes over five minutes on it.
     2685,  # For gfx950, LLVM has a wave's address in shared memory in a vector register.
+    3110,  # For `cpu`, every thread wants most rows of what a take picks from.
 ]
 
 
