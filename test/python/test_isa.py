@@ -195,6 +195,32 @@ def test_a_mask_that_covers_whole_vectors_is_computed_once_for_each(gpu, compare
 
 
 @st.jit
+def summed(x, out, n):
+    at = sl.arange(0, 4096)
+    sl.store(out, sl.sum(sl.load(x + at, at < n, 7.0).to(sl.float32)))
+
+
+def test_such_a_mask_fills_in_whole_words():
+    compiled = summed.compile(st.pointer("bfloat16"), st.pointer("float32"), 48, target="sm_90")
+    assert compiled.asm["asm"].count("selp.") == 4096 // 128 // 2
+
+
+@st.jit
+def add_rows(x, out, ROWS: sl.constexpr):
+    at, total = sl.arange(0, 512), 0.0
+    for row in [sl.load(x + row * 512 + at) for row in range(ROWS)]:
+        total += row
+    sl.store(out + at, total)
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(2, False), (8, True), (32, False)])
+def test_hopper_starts_a_batch_of_loads_together_if_it_fits(rows, is_kept):
+    compiled = add_rows.compile(st.pointer("float32"), st.pointer("float32"), rows, target="sm_90")
+    order = re.findall(r"ld\.global\.v4|pmevent", compiled.asm["asm"])
+    assert order == ["ld.global.v4"] * rows + ["pmevent"] * is_kept
+
+
+@st.jit
 def convert(x, out):
     at = sl.arange(0, 1024)
     sl.store(out + at, sl.load(x + at).to(out.dtype.element_ty))

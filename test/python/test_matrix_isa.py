@@ -329,6 +329,20 @@ def test_rules_notice_a_resource_that_is_no_argument():
 # What keeps a loop fast.
 
 
+@st.jit
+def chained(a, b, out):
+    at = sl.arange(0, 64)[:, None] * 64 + sl.arange(0, 64)[None, :]
+    first = sl.dot(sl.load(a + at), sl.load(b + at))
+    sl.store(out + at, sl.dot(sl.exp2(first).to(sl.float16), sl.load(b + at)))
+
+
+def test_wgmma_starts_on_a_computed_operand_before_all_of_it_is_there():
+    pointers = map(st.pointer, ("float16", "float16", "float32"))
+    steps = re.findall(r"wgmma\.(\w)", chained.compile(*pointers, target="sm_90").asm["asm"])
+    # Fence, multiply, commit and wait.
+    assert "".join(steps) == "fmmmmcw" + "fmmfmmcw"
+
+
 def test_the_boxes_of_a_step_share_one_arrival():
     text = looped("sm_90", "descriptors", waits=False).asm["asm"]
     assert text.count("mbarrier.init") == 1

@@ -76,3 +76,36 @@ func.func @ring(%a: !shared, %ready: !words, %out: !symtile.ptr<f32>, %n: i32, %
   symtile.store %out[%at], %r : (!symtile.ptr<f32>, !at, !sum) -> ()
   return
 }
+
+// The first copies start before the fixed operand is staged, and the first multiply
+// before the barrier that frees a slot.
+// RING-LABEL: @chained
+// RING: symtile.copy_window
+// RING: symtile.stage
+// RING-NEXT: symtile.sync_threads
+// RING: symtile.await
+// RING-NOT: symtile.sync_threads
+// RING: %[[FIRST:.*]] = symtile.multiply wgmma 16 in_flight
+// RING-NEXT: symtile.sync_threads
+// RING: symtile.copy_window
+// RING: %[[DONE:.*]] = symtile.finish %[[FIRST]]
+// RING: arith.truncf %[[DONE]]
+// RING: symtile.multiply wgmma 16 %
+// HELD-LABEL: @chained
+// HELD-NOT: in_flight
+func.func @chained(%a: !symtile.ptr<f16> {symtile.divisibility = 16 : i32},
+                   %out: !symtile.ptr<f32>, %n: i32, %at: !at, %q: !tile, %c: !sum) {
+  %0 = arith.constant 0 : i32
+  %1 = arith.constant 1 : i32
+  %64 = arith.constant 64 : i32
+  %r = scf.for %i = %0 to %n step %64 iter_args(%sum = %c) -> !sum : i32 {
+    %x = symtile.load %a[%at] : (!symtile.ptr<f16>, !at) -> !tile
+    %w = symtile.window %x at [%i, %0] shape [%n, %64] strides [%64, %1] : !tile, i32, i32, i32, i32
+    %s = symtile.dot %q, %w, %c : !tile, !tile -> !sum
+    %p = arith.truncf %s : !sum to !tile
+    %d = symtile.dot %p, %w, %sum : !tile, !tile -> !sum
+    scf.yield %d : !sum
+  }
+  symtile.store %out[%at], %r : (!symtile.ptr<f32>, !at, !sum) -> ()
+  return
+}

@@ -65,6 +65,19 @@ def test_masked_copy_of_every_length(run, dtype):
         assert_array_equal(out, source * (np.arange(1024) < n))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("n", [496, 498, 499])
+def test_narrow_fill_values_with_masks_that_cut_words_or_not(run, dtype, n):
+    @st.jit
+    def kernel(source, out, n):
+        at = sl.arange(0, 4096)
+        sl.store(out + at, sl.load(source + at, at < n, at % 7))
+
+    at, out = np.arange(4096), np.zeros(4096, dtype)
+    run(kernel, (at % 100 + 10).astype(dtype), out, n)
+    assert_array_equal(out, np.where(at < n, at % 100 + 10, at % 7))
+
+
 def test_scalar_accesses_and_tiles_of_fill_values(run):
     @st.jit
     def kernel(source, out, yes, no):
