@@ -38,8 +38,6 @@ public:
 
   int rank() const { return state->rank; }
   int size() const { return state->worldSize; }
-  /// Whether other threads' ranks launch on this GPU; see Turnstile.h.
-  bool takesTurns() const { return turnstile && sharers > 1; }
   uint64_t heapBytes() const { return capacity; }
 
   struct Request {

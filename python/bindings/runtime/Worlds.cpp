@@ -173,7 +173,6 @@ void bindWorlds(py::module_ &module) {
       .def_property_readonly("rank", &World::rank)
       .def_property_readonly("size", &World::size)
       .def_property_readonly("heap_bytes", &World::heapBytes)
-      .def_property_readonly("takes_turns", &World::takesTurns)
       .def_property_readonly("closed", &World::isClosed)
       .def_property_readonly("needed", &World::isNeeded)
       .def_property_readonly(

@@ -127,8 +127,8 @@ class Exchange:
             self._replicas = tuple(map(to_device, replicas_of(self._placement, num_experts)))
         links = tuple(map(to_device, links_of(nodes, world.rank))) if plan.relays else None
         self._launches = Launches(plan, dtype, fp8, memory.typed, self._replicas, links)
-        # Threads that share a GPU take turns with their waiting kernels, so they launch alike.
-        if world._native.takes_turns and max_tokens >= plan.bulk_from:
+        # Ranks that share a GPU take turns with their waiting kernels, so they launch alike.
+        if world._shares_gpu and max_tokens >= plan.bulk_from:
             self._launches.bulk_from = 0
 
         self._combine_input: Array | None = None

@@ -24,7 +24,7 @@ class Mode(NamedTuple):
     def exchange(self, world, *sizes, **settings):
         ex = st.moe.Exchange(world, *sizes, low_latency=self.low_latency, **settings)
         if self.bulk:
-            ex._launches.bulk_from = 0 if world._native.takes_turns else 5
+            ex._launches.bulk_from = 0 if world._shares_gpu else 5
         return ex
 
     def dispatch(self, ex, *batch, between=lambda: None, **options):
