@@ -10,7 +10,7 @@ each received token, its row there, or None; its weight, or None; and the tokens
 
 import symtile.language as sl
 from symtile.kernel import jit
-from symtile.moe.routes import close_up, for_routes, load_fields, own_part, routes_of, share_of
+from symtile.moe.routes import close_up, for_routes, load_fields, own_step, routes_of, share_of
 from symtile.moe.rows import add_scaled, read_step, sum_step, weigh_step, write_step, write_tile
 from symtile.moe.signals import (
     check_headers,
@@ -182,20 +182,11 @@ def heard(control, P: sl.constexpr):
 
 @jit(do_not_specialize=["tokens"])
 def sum_rows(
-    out,
-    tokens,
-    buffers,
-    routes,
-    control,
-    ROWS: sl.constexpr,
-    PARTS: sl.constexpr,
-    P: sl.constexpr,
-    F: sl.constexpr,
+    out, tokens, buffers, routes, control, ROWS: sl.constexpr, P: sl.constexpr, F: sl.constexpr
 ):
     """It waits for nothing, so it can have far more blocks than are resident."""
-    STEPS: sl.constexpr = F.steps // PARTS
-    rows, part = own_part(ROWS, PARTS)
-    sum_steps(out, rows, tokens, part * STEPS, STEPS, heard(control, P), buffers, routes, P, F)
+    rows, step = own_step(ROWS, F)
+    sum_steps(out, rows, tokens, step, 1, heard(control, P), buffers, routes, P, F)
 
 
 @jit

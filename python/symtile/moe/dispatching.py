@@ -18,7 +18,7 @@ from symtile.moe.routes import (
     is_allowed,
     load_fields,
     own_count,
-    own_part,
+    own_step,
     read_counts,
     routes_of,
     send_counts,
@@ -225,7 +225,7 @@ def route(
 @jit(do_not_specialize=["tokens"])
 def send_rows(x, tokens, routes, target, P: sl.constexpr, F: sl.constexpr):
     """It waits for nothing, so it can have far more blocks than are resident."""
-    rows, step = own_part(P.bulk.rows, F.steps)
+    rows, step = own_step(P.bulk.rows, F)
     piece = read_step(x, rows, rows < tokens, step, F)
     write_step(target, piece, step, *routes_of(routes, rows, tokens, P), F)
 

@@ -131,10 +131,10 @@ def routes_of(routes, rows, end, P: sl.constexpr):
 
 
 @jit
-def own_part(ROWS: sl.constexpr, PARTS: sl.constexpr):
-    """This block's rows of a large batch, and its part of them. Neighbours share pages."""
-    first, part = divmod(sl.program_id(0), PARTS)
-    return first * ROWS + sl.arange(0, ROWS)[:, None], part
+def own_step(ROWS: sl.constexpr, F: sl.constexpr):
+    """This block's rows of a large batch, and its step of them. Neighbours share pages."""
+    first, step = divmod(sl.program_id(0), F.steps)
+    return first * ROWS + sl.arange(0, ROWS)[:, None], step
 
 
 @jit

@@ -8,6 +8,7 @@ from moe_modes import LOW_LATENCY, MAIL, PLAIN, decoded, every_mode, modes, vali
 from moe_soak import start_at
 
 import symtile as st
+import symtile.language as sl
 
 
 def batch(values, ids, weights=None, hidden=8):
@@ -44,6 +45,33 @@ def test_a_rank_that_runs_ahead_disturbs_nothing(target, proxy, timeout, slow):
 
     for rank, outs in enumerate(st.spawn(main, 2, proxy=proxy, timeout=timeout)):
         assert outs.tolist() == [[[10.0 * i + rank] * 8] for i in range(rounds)]
+
+
+@st.jit
+def dawdle(word, steps):
+    for _ in range(steps):
+        sl.atomic_add(word, 1)
+
+
+@pytest.mark.parametrize("quantize", [False, True], ids=["bfloat16", "fp8"])
+def test_waiting_blocks_leave_a_late_rank_room_to_stage(target, timeout, quantize):
+    if target.startswith("cpu"):
+        pytest.skip("it needs a GPU that the ranks can fill")
+    ranks, tokens, hidden = 8, 768, 7168
+    ids = np.tile(np.arange(ranks, dtype=np.int32), (tokens, 1))
+
+    def main(world):
+        ex = st.moe.Exchange(world, hidden, ranks, ranks, tokens)
+        x, word = st.to_device(np.ones((tokens, hidden), "bfloat16")), st.to_device(ids[0])
+        labels = st.to_device(ids), st.to_device(ids.astype(np.float32))
+        y = st.to_device(np.ones((ranks * tokens, hidden), "bfloat16"))
+        for late in 0, 50_000:
+            got = ex.dispatch(x, *labels)
+            dawdle[1](word, 16 + late * (world.rank == 0), num_warps=1)
+            out = ex.combine(y, got, quantize=quantize).numpy()
+        return np.unique(out).tolist()
+
+    assert st.spawn(main, ranks, threads=True, heap_bytes=256 << 20, timeout=timeout) == [[8]] * 8
 
 
 def test_a_held_rank_still_reads_what_it_was_sent(target, proxy, timeout):
