@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -239,15 +238,22 @@ def test_inductor_makes_its_own_graphs(device):
     torch, place = fresh_torch(), torch_device(device)
     compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
     with st.init(heap_bytes=1 << 24) as world:
-        ex = exchange(world)
-        ex._dispatch = launched = mock.Mock(wraps=ex._dispatch)
+        ex, launched = exchange(world), []
+        dispatch = ex._dispatch
+
+        # It keeps no argument, since a graph's pool must own its tensors.
+        def counted(*arguments, **options):
+            launched.append(None)
+            return dispatch(*arguments, **options)
+
+        ex._dispatch = counted
         for seed in range(4):
             inputs = layer_inputs(1, seed)
             torch.compiler.cudagraph_mark_step_begin()
             results = compiled(world, ex, *tensors([each[0] for each in inputs], place))
             assert_layer([each[None].cpu() for each in results], inputs)
             del results
-    assert 0 < launched.call_count < 4, "no round was a replay"
+    assert 0 < len(launched) < 4, "no round was a replay"
 
 
 def test_symtile_may_be_imported_first_and_imports_no_framework():

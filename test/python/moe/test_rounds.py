@@ -65,9 +65,10 @@ def test_waiting_blocks_leave_a_late_rank_room_to_stage(target, timeout, quantiz
         x, word = st.to_device(np.ones((tokens, hidden), "bfloat16")), st.to_device(ids[0])
         labels = st.to_device(ids), st.to_device(ids.astype(np.float32))
         y = st.to_device(np.ones((ranks * tokens, hidden), "bfloat16"))
-        for late in 0, 50_000:
+        # One after another, so that their blocks spread evenly.
+        for late in 0, 16_000:
             got = ex.dispatch(x, *labels)
-            dawdle[1](word, 16 + late * (world.rank == 0), num_warps=1)
+            dawdle[1](word, 16 + late * world.rank, num_warps=1)
             out = ex.combine(y, got, quantize=quantize).numpy()
         return np.unique(out).tolist()
 
