@@ -37,12 +37,12 @@ def _hold(streams: Sequence[Any], seconds: float) -> None:
         stream.wait_stream(streams[0])
 
 
-def replay_together(graphs: Sequence[tuple[Any, Any]]) -> float:
+def replay_together(graphs: Sequence[tuple[Any, Any]], hold: bool = False) -> float:
     """The median time from the first (graph, stream)'s start to the last one's end."""
     times, launching = [], math.inf
     for replay in range(_REPLAYS + 1):
         spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in graphs]
-        if replay and len(graphs) > 1:
+        if replay and hold:
             _hold([stream for _, stream in graphs], launching)
         began = time.perf_counter()
         for (graph, stream), (start, end) in zip(graphs, spans, strict=True):
@@ -66,7 +66,7 @@ def time_streams(steps: Sequence[Step], rounds: int) -> float:
             step(0)
             stream.synchronize()
             graphs.append((capture(step, rounds), stream))
-    return replay_together(graphs) / rounds
+    return min(replay_together(graphs, hold) for hold in {False, len(graphs) > 1}) / rounds
 
 
 class RankTimer:
@@ -83,7 +83,7 @@ class RankTimer:
         world.barrier()
         seconds = 0.0
         if world.rank == 0:
-            seconds = replay_together(self._graphs) / rounds
+            seconds = replay_together(self._graphs, hold=True) / rounds
             self._graphs.clear()
         seconds = world.all_gather_object(seconds)[0]
         world.synchronize()
