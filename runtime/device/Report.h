@@ -116,6 +116,23 @@ SYMTILE_HELPER bool isCheckDue(int64_t clock) {
   return (clock & AttemptsMask) == AttemptsMask;
 }
 
+/// On Hopper, some hundreds of waves that poll without rest starve the other
+/// kernels, which may be those that they wait for. So a wait that has come to
+/// its first check sleeps between attempts, for a small part of its length.
+SYMTILE_HELPER void backOff(int64_t clock, bool proxy) {
+#if defined(__NVPTX__)
+  if (__builtin_expect(clock <= AttemptsMask, true))
+    return;
+  // A proxy may be waiting for the next check's help.
+  uint64_t most = proxy ? 2'000 : 32'000;
+  // The clock's time is rounded up.
+  uint64_t part = (nanoseconds() + 1024 - clock) / 128;
+  asm volatile("nanosleep.u32 %0;"
+               :
+               : "r"(static_cast<uint32_t>(part < most ? part : most)));
+#endif
+}
+
 SYMTILE_HELPER int64_t checkClock(DeviceState *state, int64_t clock,
                                   bool proxy) {
   int64_t start = clock & ~AttemptsMask;
@@ -149,6 +166,7 @@ SYMTILE_ENTRY int64_t symtile_keep_waiting(symtile::device::DeviceState *state,
                                            int64_t clock, uint32_t proxy) {
   using namespace symtile::device;
   pause();
+  backOff(clock, proxy);
   return __builtin_expect(isCheckDue(clock), false)
              ? checkClock(state, clock, proxy)
              : clock + 1;
@@ -170,7 +188,8 @@ SYMTILE_ENTRY int64_t symtile_watchdog(symtile::device::DeviceState *state,
   using namespace symtile;
   if (__builtin_expect(!device::isCheckDue(clock), true))
     return clock + 1;
-  clock = symtile_keep_waiting(state, clock, proxy);
+  device::pause();
+  clock = device::checkClock(state, clock, proxy);
   if (clock == abi::TimedOut)
     symtile_report(state, abi::RecordKind::Timeout, text, 0, 0, 0, 0, 0, 0);
   return symtile_vote(clock < 0) ? abi::Aborted : clock;

@@ -54,7 +54,7 @@ def dawdle(word, steps):
 
 
 @pytest.mark.parametrize("quantize", [False, True], ids=["bfloat16", "fp8"])
-def test_waiting_blocks_leave_a_late_rank_room_to_stage(target, timeout, quantize):
+def test_a_gpu_full_of_waiting_blocks_does_not_starve_a_late_rank(target, timeout, quantize):
     if target.startswith("cpu"):
         pytest.skip("it needs a GPU that the ranks can fill")
     ranks, tokens, hidden = 8, 768, 7168
@@ -65,7 +65,6 @@ def test_waiting_blocks_leave_a_late_rank_room_to_stage(target, timeout, quantiz
         x, word = st.to_device(np.ones((tokens, hidden), "bfloat16")), st.to_device(ids[0])
         labels = st.to_device(ids), st.to_device(ids.astype(np.float32))
         y = st.to_device(np.ones((ranks * tokens, hidden), "bfloat16"))
-        # One after another, so that their blocks spread evenly.
         for late in 0, 16_000:
             got = ex.dispatch(x, *labels)
             dawdle[1](word, 16 + late * world.rank, num_warps=1)
