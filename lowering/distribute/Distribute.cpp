@@ -212,7 +212,11 @@ static llvm::DenseSet<Operation *> usersOfBatches(Emitter &e, Block &block) {
   unsigned loads = 0, bytes = 0;
   for (Operation &op : block) {
     if (users.contains(&op)) {
-      if (loads >= LeastLoads && bytes >= LeastBytes && bytes <= MostBytes)
+      // Elsewhere the vectors of a few loads stay together by themselves.
+      bool mayPart =
+          loads >= LeastLoads || (isa<scf::ForOp>(op.getParentOp()) &&
+                                  op.hasTrait<OpTrait::Elementwise>());
+      if (mayPart && bytes >= LeastBytes && bytes <= MostBytes)
         found.insert(&op);
       users.clear();
       loads = bytes = 0;

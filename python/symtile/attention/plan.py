@@ -54,7 +54,7 @@ def _alike(forward: Tiling, backward: Tiling) -> Tilings:
 # By the most bytes in a row of a head.
 _HOPPER = {
     128: _alike(Tiling(64, 128), Tiling(64, 64)),
-    160: Tilings(Tiling(128, 64, 8), Tiling(64, 64), Tiling(64, 64), Tiling(64, 32)),
+    160: Tilings(Tiling(64, 128), Tiling(64, 64), Tiling(64, 64), Tiling(64, 32)),
     256: Tilings(Tiling(128, 128, 8), Tiling(64, 64), Tiling(64, 64), Tiling(64, 32)),
     320: Tilings(Tiling(128, 128, 8), Tiling(64, 32), Tiling(64, 16, 8), Tiling(64, 16, 8)),
     512: Tilings(Tiling(128, 64, 8), Tiling(64, 32), Tiling(64, 16, 8), Tiling(64, 16, 8)),

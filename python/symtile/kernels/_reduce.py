@@ -12,7 +12,7 @@ from symtile.kernels.rows import Rows, on_cpu
 from symtile.world import is_integer
 
 # With fewer, a long axis is cut into parts, whose sums are then summed.
-ENOUGH_BLOCKS = 2048
+ENOUGH_BLOCKS = 1024
 CPU_TILE, GPU_TILE = 512, 4096
 
 
