@@ -221,6 +221,31 @@ def test_hopper_starts_a_batch_of_loads_together_if_it_fits(rows, is_kept):
 
 
 @st.jit
+def add_up(x, out, n):
+    at, total = sl.arange(0, 2048), sl.zeros((2048,), sl.float32)
+    for start in range(0, n, 2048):
+        total += sl.load(x + start + at)
+    sl.store(out + at, total)
+
+
+def test_so_are_the_vectors_of_one_load_that_a_loop_computes_with():
+    compiled = add_up.compile(st.pointer("float32"), st.pointer("float32"), 4096, target="sm_90")
+    order = re.findall(r"ld\.global\.v4|pmevent", compiled.asm["asm"])
+    assert order[:5] == ["ld.global.v4"] * 4 + ["pmevent"]
+
+
+@st.jit
+def count_down(word):
+    while sl.load(word, volatile=True) > 0:
+        pass
+
+
+def test_a_long_wait_sleeps_on_hopper_and_a_loop_does_not():
+    assert "nanosleep" in example(shift_once, "sm_90").asm["asm"]
+    assert "nanosleep" not in count_down.compile(st.pointer("int32"), target="sm_90").asm["asm"]
+
+
+@st.jit
 def convert(x, out):
     at = sl.arange(0, 1024)
     sl.store(out + at, sl.load(x + at).to(out.dtype.element_ty))

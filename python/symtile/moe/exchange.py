@@ -463,7 +463,9 @@ class Exchange:
             return [], launches.combine(out, tokens, half, min(answers.length, capacity), False)
         # The answers are written to the half that they are not read from.
         first = [launches.stage(answers, 1 - half)]
-        return first, launches.combine(out, tokens, 1 - half, capacity, quantize)
+        # On a shared GPU a late rank stages among the others' blocks, whose polling slows it.
+        share = 0.5 if self._world._shares_gpu else 1
+        return first, launches.combine(out, tokens, 1 - half, capacity, quantize, share)
 
     def _dispatch_into(
         self, arrays: Sequence[Any], copies: Sequence[Any], _: object, quantize: bool = False

@@ -20,8 +20,8 @@ class Launch(NamedTuple):
     steps: int
     """Pieces of work for the blocks to share."""
     arguments: tuple[Any, ...]
-    resident: bool = True
-    """Otherwise each step has a block of its own."""
+    share: float | None = 1
+    """Its part of the blocks that can be resident. With None, each step has a block of its own."""
 
     def prepare(self) -> int:
         return self.kernel.prepare(*self.arguments, num_warps=self.warps)
@@ -29,8 +29,8 @@ class Launch(NamedTuple):
     def __call__(self) -> None:
         """On as many resident blocks as can each get the same number of steps."""
         blocks = steps = max(1, self.steps)
-        if self.resident and steps > 1:
-            blocks = cdiv(steps, cdiv(steps, self.prepare()))
+        if self.share and steps > 1:
+            blocks = cdiv(steps, cdiv(steps, max(1, int(self.prepare() * self.share))))
         self.kernel[blocks](*self.arguments, num_warps=self.warps)
 
 
@@ -49,7 +49,7 @@ def _over(kernel: Kernel, tiling: Tiling, rows: int, *arguments: Any) -> Launch:
 
 
 def _in_bulk(kernel: Kernel, tiling: Tiling, rows: int, parts: int, *arguments: Any) -> Launch:
-    return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows) * parts, arguments, resident=False)
+    return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows) * parts, arguments, share=None)
 
 
 def _format_of(payload: Payload, columns: int) -> Format:
@@ -170,7 +170,7 @@ class Launches:
         return _over(combining.stage, plan.answer, rows, *arguments)
 
     def combine(
-        self, out: Any, tokens: int, half: int, length: int, quantize: bool
+        self, out: Any, tokens: int, half: int, length: int, quantize: bool, share: float = 1
     ) -> list[Launch]:
         plan, buffers = self._plan, self._rows("tokens", "answer scales", quantize)
         state = self._count, buffers, self._routes, self._combine_control
@@ -186,7 +186,7 @@ class Launches:
             ]
         tiling = plan.fp8_combine if quantize else plan.combine
         arguments = out, tokens, half, length, *state, plan, self._format(tiling.columns, quantize)
-        return [_over(combining.combine, tiling, tokens, *arguments)]
+        return [_over(combining.combine, tiling, tokens, *arguments)._replace(share=share)]
 
     def combine_by_mail(
         self, answers: Answers | None, out: Any, tokens: int, quantize: bool
