@@ -117,7 +117,8 @@ def MultiplyOp : Symtile_Op<"multiply", [MemoryEffects<[MemRead]>,
   let description = [{
     `depth` is the K of one instruction, and each operand's axis says which of its
     sides is K. The layouts are those that the instruction needs. One that is
-    `inFlight` only waits for the one before it.
+    `inFlight` only waits for the one before it. Its sum goes to a `symtile.finish`, or
+    through the loop's variable to itself.
   }];
   let arguments = (ins AnyTypeOf<[Matrix, Symtile_Buffer]>:$lhs,
                        Symtile_Buffer:$rhs, Matrix:$addend,

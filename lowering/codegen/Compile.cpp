@@ -22,6 +22,7 @@
 #include "llvm/Support/thread.h"
 
 #include <future>
+#include <mutex>
 #include <unistd.h>
 
 using namespace mlir;

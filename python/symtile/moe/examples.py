@@ -43,7 +43,7 @@ def example_kernels(
     if low_latency:
         chosen.append(launches.combine_by_mail(answers, rows, 0, quantize))
     else:
-        chosen += launches.stage(answers, 1), *launches.combine(rows, 0, 0, 0, quantize)
+        chosen += launches.stage(answers, 0, 1), *launches.combine(rows, 0, 0, 0, quantize)
     if max_tokens >= plan.bulk_from:
         chosen += launches.dispatch(batch, max_tokens, payload, split=False)[0]
         chosen += launches.combine(rows, max_tokens, 0, 0, quantize)

@@ -445,7 +445,12 @@ class Exchange:
 
     def _launch(self, first: list[Launch], second: list[Launch], later: str | None) -> None:
         """Leaves the second to the call that `later` names, if any."""
-        for launch in first if later else first + second:
+        launches = first + second
+        if any(launch.share is None for launch in launches):
+            # No kernel may be loaded, or fail to compile, once an earlier one waits for peers.
+            for launch in launches[1:]:
+                launch.prepare()
+        for launch in first if later else launches:
             launch()
         if later:
             self._second_half = later, second
@@ -462,7 +467,7 @@ class Exchange:
         if (half or address == self._received.start) and not (quantize or answers.terms):
             return [], launches.combine(out, tokens, half, min(answers.length, capacity), False)
         # The answers are written to the half that they are not read from.
-        first = [launches.stage(answers, 1 - half)]
+        first = [launches.stage(answers, tokens, 1 - half)]
         # On a shared GPU a late rank stages among the others' blocks, whose polling slows it.
         share = 0.5 if self._world._shares_gpu else 1
         return first, launches.combine(out, tokens, 1 - half, capacity, quantize, share)

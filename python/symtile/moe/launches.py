@@ -12,6 +12,8 @@ from symtile.moe.plan import Format, Plan, Tiling, copied, quantized
 
 _LABELS = ("ids", "int32"), ("weights", "float32"), ("source", "int32")
 _DTYPES = tuple(ITEMSIZES)
+# Rows that a grid stages at once. The host knows only how many there could be.
+_MOST_STAGED = 1 << 15
 
 
 class Launch(NamedTuple):
@@ -76,9 +78,7 @@ class Launches:
         self._receiving: dict[tuple[Payload, bool], tuple[Any, ...]] = {}
         self._answering: dict[tuple[str, str, bool], tuple[Any, Any]] = {}
         self._formats: dict[tuple[int, bool], Format] = {}
-        # The routing kernel has no rows in its registers, so it counts more tokens at a time.
-        count_tile = plan.count_tile * (4 if plan.rank_tile <= 32 and plan.route.rows > 1 else 1)
-        self._routing = plan._replace(dispatch=plan.route, count_tile=count_tile)
+        self._routing = plan.for_routing()
         self.bulk_from = plan.bulk_from
 
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
@@ -160,13 +160,13 @@ class Launches:
             )
         return self._answering[key]
 
-    def stage(self, answers: Answers, half: int) -> Launch:
+    def stage(self, answers: Answers, tokens: int, half: int) -> Launch:
         plan, (y, length, terms, quantize) = self._plan, answers
         target = self._rows(f"tokens {half}", f"answer scales {half}", quantize)
         rows = plan.capacity if terms else min(length, plan.capacity)
         arguments = y, (length, terms), self._received, target, plan, self._sent_as(answers)
-        if plan.max_tokens >= plan.bulk_from:
-            return _in_bulk(combining.stage, plan.answer, rows, 1, *arguments)
+        if tokens >= self.bulk_from:
+            return _in_bulk(combining.stage, plan.answer, min(rows, _MOST_STAGED), 1, *arguments)
         return _over(combining.stage, plan.answer, rows, *arguments)
 
     def combine(

@@ -64,6 +64,14 @@ class Plan(NamedTuple):
         """Whether answers are written to their tokens' ranks, and not fetched by them."""
         return self.low_latency or self.remote
 
+    def for_routing(self) -> "Plan":
+        """That kernel has no rows in its registers, so it counts more tokens at a time."""
+        wanted = min(4 * self.count_tile, _MOST_COUNTED, next_power_of_2(max(self.max_tokens, 1)))
+        is_wider = self.rank_tile <= 32 and self.route.rows > 1 and wanted > self.count_tile
+        return self._replace(
+            dispatch=self.route, count_tile=wanted if is_wider else self.count_tile
+        )
+
 
 class Format(NamedTuple):
     """How the rows of one call travel. A step moves `columns` values and `scale_columns` scales."""
@@ -89,6 +97,8 @@ _AMD_SHAPES = (256, 2, 4), (256, 2, 4), (256, 2, 1), (256, 2, 2)
 _LOW_LATENCY_SHAPES = (256, 1, 4), (512, 1, 2), (512, 1, 2), (512, 1, 2)
 # Threads and rows for routing a large batch, and its bytes. Fewer do not repay two more launches.
 _ROUTE_THREADS, _ROUTE_ROWS, _BULK_BYTES = 512, 128, 12 << 20
+# The tokens that it counts in one step, and the blocks that surely fit any GPU's grid.
+_MOST_COUNTED, _MOST_BLOCKS = 1024, 1 << 23
 # The most blocks of a low-latency dispatch and combine, and the most signals that one waits for.
 _GPU_LANES, _CPU_LANES, _MAX_SIGNALS = (32, 64), (4, 4), 1024
 
@@ -141,6 +151,9 @@ def make_plan(
         bulk = tiling(4 * wave, min(max(4 * wave * _VECTOR_BYTES // itemsize // widest, 1), 8), 1)
         bulk_from = cdiv(_BULK_BYTES, max(hidden * itemsize, 1))
 
+    if low_latency or remote or max_tokens * cdiv(hidden, BLOCK) > _MOST_BLOCKS:
+        bulk_from = max_tokens + 1
+
     if low_latency and not remote:
 
         def with_lanes(tiling: Tiling, rows: int, most: int) -> Tiling:
@@ -175,7 +188,7 @@ def make_plan(
         widening=1 if target == "cpu" or low_latency else itemsize,
         route=route,
         bulk=bulk,
-        bulk_from=max_tokens + 1 if low_latency or remote else bulk_from,
+        bulk_from=bulk_from,
     )
 
 

@@ -50,9 +50,9 @@ def two_dispatches_before_a_combine(world):
 GUARDS = {
     a_dispatch_behind_a_slow_combine: [
         "poll in hear from read_counts only for itself",
-        "wait in wait_for_ranks from combine removed",
+        "wait in wait_for_ranks from close_combine removed",
     ],
-    a_combine_beside_a_slow_receiver: ["poll in hear from combine only for itself"],
+    a_combine_beside_a_slow_receiver: ["poll in hear from open_combine only for itself"],
 }
 
 

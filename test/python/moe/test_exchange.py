@@ -6,6 +6,9 @@ from moe_modes import APART, BULK, LOW_LATENCY, MAIL, NODES, PLAIN, SPLIT, modes
 from moe_reference import arrivals, combined, expert, random_batches
 
 import symtile as st
+from symtile.moe.launches import Answers, Launch, Launches
+from symtile.moe.memory import example
+from symtile.moe.plan import make_plan
 
 
 def round_trip(ex, rank, batch, through, mode=PLAIN):
@@ -71,6 +74,34 @@ def test_large_batches_match_the_reference(target, timeout, shape):
     counts, *sizes = SHAPES[shape]
     rounds = [random_batches(seed, np.roll(counts, seed), *sizes) for seed in range(3)]
     run_rounds(rounds, *sizes, BULK._replace(split=shape == "uneven-experts"), timeout=timeout)
+
+
+def test_a_large_batch_loads_all_its_kernels_before_it_launches_one(monkeypatch, timeout):
+    def main(world):
+        ex, prepare = BULK.exchange(world, 8, 2, 1, 6, "float32"), Launch.prepare
+        (batch,) = batches = random_batches(0, [6], 8, 2, 1, "float32")
+
+        def refuse(launch):
+            if launch.kernel.__name__ == "send_rows":
+                raise st.UsageError("refused")
+            return prepare(launch)
+
+        with monkeypatch.context() as patch, pytest.raises(st.UsageError, match="refused"):
+            patch.setattr(Launch, "prepare", refuse)
+            ex.dispatch(*map(st.to_device, batch))
+        assert not ex._memory.typed("counts", "uint64").numpy().any()
+        check(batches, 2, [round_trip(ex, 0, batch, "ordinary")])
+
+    st.spawn(main, 1, "cpu", timeout=timeout)
+
+
+@pytest.mark.parametrize(("hidden", "tokens"), [(16, 2**22), (16, 2**26), (7168, 2**20)])
+def test_no_grid_outgrows_hips_limit(hidden, tokens):
+    plan = make_plan("gfx942", 8, hidden, 8, 8, tokens, 2)
+    launches = Launches(plan, "bfloat16", "float8_e4m3fnuz", example, None, None)
+    answers = Answers(None, 8 * tokens, (None, None, 8 * tokens), True)
+    for each in launches.stage(answers, tokens, 1), *launches.combine(None, tokens, 1, 0, True):
+        assert each.share or each.steps * each.warps * 64 < 2**32
 
 
 @modes([LOW_LATENCY], [MAIL])
