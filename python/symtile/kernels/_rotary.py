@@ -7,6 +7,7 @@ from typing import Any
 
 import symtile as st
 import symtile.language as sl
+from symtile._runtime import current_target
 from symtile.kernels.rows import Rows, block_rows, row_tiles
 
 
@@ -53,7 +54,9 @@ def rotary(x: Any, cos: Any, sin: Any) -> Any:
             f"cos must have a row, and half of x's {given.columns} columns; "
             f"its shape is {list(table.shape)}"
         )
-    blocks, options = row_tiles(given.rows, table.columns, least=512, widest=2048)
+    # A thread stores one vector, since each needs four loads.
+    least = 1024 if "gfx9" in current_target() else 512
+    blocks, options = row_tiles(given.rows, table.columns, least=least, widest=2048)
     out = given.empty()
     rotary_kernel[blocks](x, cos, sin, out, given.rows, table.columns, table.rows, **options)
     return out
