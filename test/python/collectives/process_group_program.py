@@ -113,7 +113,8 @@ def main(store, device):
         check_mori(world, device)
         world.barrier()
     dist.destroy_process_group()
-    print(f"rank {rank} matched gloo")
+    # In one piece, since the ranks share their output.
+    sys.stdout.write(f"rank {rank} matched gloo\n")
 
 
 if __name__ == "__main__":
