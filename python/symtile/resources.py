@@ -95,3 +95,8 @@ def version() -> str:
             return done.stdout.strip()
     built = _LIBRARIES / "version"
     return built.read_text().strip() if built.is_file() else "0+unknown"
+
+
+def wave_size(target: str) -> int:
+    """The lanes in a wave of that GPU, or of the GPU that the target stands for."""
+    return 64 if "gfx9" in target else 32

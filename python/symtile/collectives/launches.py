@@ -29,6 +29,7 @@ from symtile.collectives.plan import (
 from symtile.collectives.shapes import Request
 from symtile.errors import UsageError
 from symtile.kernel import Kernel
+from symtile.resources import wave_size
 
 Launch = Callable[..., None]
 """Takes `x` and `out`, then what else the function has."""
@@ -121,7 +122,7 @@ def _bind(
     arrays: Sequence[Any],
 ) -> Launch:
     """On up to that many blocks. Even with nothing to move, peers expect one."""
-    wave = 64 if "gfx9" in space.target else 32
+    wave = wave_size(space.target)
     options = {} if space.target == "cpu" else {"num_warps": threads // wave}
     budget = kernel.prepare(*fixed, *arrays, **options) // (_ASYNC_SHARE if aside else 1)
     return Bound(kernel, max(min(blocks, budget), 1), fixed, options)

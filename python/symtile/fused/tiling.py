@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from symtile.arithmetic import cdiv, next_power_of_2
 from symtile.errors import UsageError
+from symtile.resources import wave_size
 from symtile.world import is_integer
 
 
@@ -69,6 +70,6 @@ def with_carry(tiling: Tiling, target: str, rows: int, row_bytes: int) -> Tiling
         return tiling
     if target == "cpu":
         return tiling._replace(carry=0)
-    room = tiling.warps * (64 if "gfx9" in target else 32) * _VECTOR_BYTES
+    room = tiling.warps * wave_size(target) * _VECTOR_BYTES
     wanted = max(next_power_of_2(rows), room // row_bytes)
     return tiling._replace(carry=min(wanted, _MOST_CARRIED_VECTORS * room // row_bytes))

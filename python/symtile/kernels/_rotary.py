@@ -9,6 +9,7 @@ import symtile as st
 import symtile.language as sl
 from symtile._runtime import current_target
 from symtile.kernels.rows import Rows, block_rows, row_tiles
+from symtile.resources import wave_size
 
 
 @st.jit
@@ -55,7 +56,7 @@ def rotary(x: Any, cos: Any, sin: Any) -> Any:
             f"its shape is {list(table.shape)}"
         )
     # A thread stores one vector, since each needs four loads.
-    least = 1024 if "gfx9" in current_target() else 512
+    least = 16 * wave_size(current_target())
     blocks, options = row_tiles(given.rows, table.columns, least=least, widest=2048)
     out = given.empty()
     rotary_kernel[blocks](x, cos, sin, out, given.rows, table.columns, table.rows, **options)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from symtile.arithmetic import cdiv, next_power_of_2
+from symtile.resources import wave_size
 
 # The values that share a scale in what the kernels quantise.
 BLOCK = 128
@@ -95,8 +96,9 @@ _HOPPER_SHAPES = (512, 4, 4), (128, 1, 4), (128, 1, 1), (32, 1, 4)
 _AMD_SHAPES = (256, 2, 4), (256, 2, 4), (256, 2, 1), (256, 2, 2)
 # A block moves a whole token in one step, since each step waits for memory once.
 _LOW_LATENCY_SHAPES = (256, 1, 4), (512, 1, 2), (512, 1, 2), (512, 1, 2)
-# Threads and rows for routing a large batch, and its bytes. Fewer do not repay two more launches.
-_ROUTE_THREADS, _ROUTE_ROWS, _BULK_BYTES = 512, 128, 12 << 20
+# The rows that routing takes at once, and the bytes of a large batch. Fewer bytes do not
+# repay two more launches.
+_ROUTE_ROWS, _BULK_BYTES = 128, 12 << 20
 # The tokens that it counts in one step, and the blocks that surely fit any GPU's grid.
 _MOST_COUNTED, _MOST_BLOCKS = 1024, 1 << 23
 # The most blocks of a low-latency dispatch and combine, and the most signals that one waits for.
@@ -131,7 +133,7 @@ def make_plan(
         route, bulk, bulk_from = dispatch, dispatch, max_tokens + 1
     else:
         gpu = target.removeprefix("cpu:")
-        wave = 64 if gpu.startswith("gfx9") else 32
+        wave = wave_size(gpu)
         shapes = _HOPPER_SHAPES if gpu == "sm_90" else _AMD_SHAPES
         shapes = _LOW_LATENCY_SHAPES if low_latency else shapes
         room = max(32 * shapes[0][0], per_token)
@@ -146,7 +148,7 @@ def make_plan(
         dispatch, answer, combine = (tiling(*shape) for shape in (*shapes[:2], summing))
         # gfx1100 widens FP8 in software, and lacks the registers to do that for more.
         fp8_combine = tiling(*shapes[2 if gpu == "gfx1100" else 3])
-        route = tiling(min(_ROUTE_THREADS, shapes[0][0]), _ROUTE_ROWS, 1)
+        route = tiling(shapes[0][0], _ROUTE_ROWS, 1)
         # Short rows share a block.
         bulk = tiling(4 * wave, min(max(4 * wave * _VECTOR_BYTES // itemsize // widest, 1), 8), 1)
         bulk_from = cdiv(_BULK_BYTES, max(hidden * itemsize, 1))

@@ -10,6 +10,7 @@ from symtile.errors import UsageError
 from symtile.kernel import Kernel
 from symtile.moe import grouping_kernels as kernels
 from symtile.moe.exchange import Exchange, Received
+from symtile.resources import wave_size
 from symtile.world import is_integer
 
 # Places are 32-bit in the kernels, and run a little past the end.
@@ -57,10 +58,6 @@ class Sorted(NamedTuple):
     """Each expert's first place, its load, and its load with the padding."""
     schedule: tuple[Any, Any, Any] | None
     """The rows in order of their first expert, the bands, and their number."""
-
-
-def wave_size(target: str) -> int:
-    return 64 if "gfx9" in target else 32
 
 
 def strip_for(
