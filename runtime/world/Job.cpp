@@ -11,9 +11,6 @@ namespace symtile {
 
 using Seat = Board::Seat;
 
-/// News of a failure may overtake values that were sent before it.
-static constexpr Seconds OvertakenFor{0.5};
-
 static Roster oneNode(const Board &board) {
   return {.ranks = std::vector<Roster::Entry>(board.size()),
           .nodes = {{}},

@@ -179,14 +179,15 @@ void Mesh::handle(Link &link, const std::string &message) {
     link.peer = fields.numberBelow(size);
   if (!link.up)
     raise(link);
+  if (kind == Gathered)
+    forward({fields.number(), fields.numberBelow(size), fields.text()});
+  // A lost rank's values count, but its view of the others would mislead.
   if (board.has(link.peer, Board::Lost))
     return;
   if (kind == Beat)
     link.peerPatience = std::chrono::milliseconds(fields.number());
   if (kind == News)
     learn(fields.text());
-  if (kind == Gathered)
-    forward({fields.number(), fields.numberBelow(size), fields.text()});
 }
 
 bool Mesh::isFinger(int peer) const {
@@ -278,7 +279,8 @@ bool Mesh::shouldDrop(Link &link, Seconds lap) {
     lose(link.peer,
          concat(" has been silent for ", limit.count(), " s: it is stopped"),
          ", or the link to it is dead");
-  } else if (!board.has(link.peer, Board::Lost)) {
+  } else if (!board.has(link.peer, Board::Lost) ||
+             (link.sinceLost += lap) < OvertakenFor) {
     return false;
   }
   // If it ever runs again, it should learn that it was given up.

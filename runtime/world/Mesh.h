@@ -64,6 +64,7 @@ private:
     bool up = false;
     Seconds silence{0};
     Seconds sinceBeat{0};
+    Seconds sinceLost{0};
     /// This rank's as the peer knows it, and the peer's. Beats tell them.
     Seconds toldPatience{0};
     Seconds peerPatience{0};

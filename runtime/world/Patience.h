@@ -15,6 +15,9 @@ inline Seconds patienceFor(Seconds timeout) {
   return std::max(timeout / 2, Seconds(1));
 }
 
+/// News of a failure may overtake values that were sent before it.
+inline constexpr Seconds OvertakenFor{0.5};
+
 } // namespace symtile
 
 #endif // SYMTILE_RUNTIME_WORLD_PATIENCE_H

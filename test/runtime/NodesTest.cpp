@@ -120,6 +120,24 @@ TEST(Nodes, ARankThatGoesWithoutLeavingIsLost) {
   });
 }
 
+/// News of its loss takes other ways than its value, and may arrive first.
+TEST(Nodes, AllFinishTheGatherThatALostRankFinished) {
+  constexpr int Size = 6;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    std::array<std::shared_ptr<Job>, Size> jobs;
+    onNodes(Size, 1, [&](const std::shared_ptr<Job> &job, int rank) {
+      jobs[rank] = job;
+      gatherRanks(*job, rank, 0);
+      if (rank == 0)
+        std::this_thread::sleep_for(5ms);
+      EXPECT_NO_THROW(gatherRanks(*job, rank, rank));
+      if (rank == 0)
+        for (int peer = 1; peer < Size; ++peer)
+          jobs[peer]->board->lose(0, "rank 0 died");
+    });
+  }
+}
+
 /// Expects every one of these to be told `words`.
 static void expectVerdict(const std::vector<Introduction> &ranks,
                           const char *words, Seconds timeout = 100s) {
