@@ -287,6 +287,8 @@ def test_the_calls_number_passes_two_to_the_32(one_target, timeout):
     def main(world):
         run_cases(world, [Case("all_reduce", (8,), algorithm="flag_in_data")])
         space = world._collectives
+        # After the jump, a call uses the same half of the buffers as a slow rank's last.
+        world.barrier()
         space.control[:1].copy_from(np.array([(2**32 - 4) << 20], "uint64"))
         # Each is longer than the last, so that it reads words that no call has written.
         names = ["flag_in_data"] * 5 + ["one_shot"] * 2
