@@ -30,10 +30,17 @@ private:
 /// load gets a path of its own, by spelling a serial number in "./" and "/".
 std::string uniquePath(const MemoryFile &file) {
   static std::atomic<uint64_t> loads;
-  std::string path = "/proc/self/fd/";
-  for (uint64_t serial = ++loads; serial; serial >>= 1)
-    path += serial & 1 ? "./" : "/";
-  return path + std::to_string(file.descriptor());
+  while (true) {
+    std::string path = "/proc/self/fd/";
+    for (uint64_t serial = ++loads; serial; serial >>= 1)
+      path += serial & 1 ? "./" : "/";
+    path += std::to_string(file.descriptor());
+    // Python's extension and libsymtile may be in one process, and count apart.
+    void *taken = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
+    if (!taken)
+      return path;
+    dlclose(taken);
+  }
 }
 
 /// Serves code that the user calls directly. Each thread is then a grid of one

@@ -7,11 +7,13 @@ import random
 import shutil
 import struct
 import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from bundle_making import AOT, HERE, PACKAGE, TUTORIAL, make, program
+from outside_project import output
 
 import symtile as st
 import symtile.language as sl
@@ -48,6 +50,11 @@ def test_a_variant_fits_each_call(kernels, dtype, start, end):
     wanted = np.arange(2060, dtype=dtype)
     wanted[start:end] *= -2
     np.testing.assert_array_equal(x.numpy(), wanted)
+
+
+def test_a_bundle_beside_pythons_kernels_runs_its_own(kernels):
+    printed = output(sys.executable, HERE / "beside_python.py", kernels)
+    assert json.loads(printed) == [10, 20, 30, 40]
 
 
 @pytest.mark.parametrize("nodes", ["aaa", "aab"])
