@@ -25,6 +25,14 @@ static std::string pathOf(int descriptor) {
 }
 
 Expected<std::string> symtile::linkShared(StringRef object) {
+  // lld keeps its state in globals. A link takes milliseconds, but a fatal
+  // error gives up its thread with the lock held.
+  static std::timed_mutex mutex;
+  std::unique_lock lock(mutex, std::chrono::minutes(1));
+  if (!lock)
+    return createStringError(
+        "lld: an earlier link never ended; restart the process");
+
   int input = memfd_create("symtile-object", MFD_CLOEXEC);
   if (input < 0)
     return errorCodeToError(errnoAsErrorCode());
@@ -52,9 +60,6 @@ Expected<std::string> symtile::linkShared(StringRef object) {
     }
   });
 
-  // lld keeps its state in globals.
-  static std::mutex mutex;
-  std::scoped_lock lock(mutex);
   std::string errors, from = pathOf(input), to = pathOf(output[1]);
   raw_string_ostream errorStream(errors);
   lld::Result result =
