@@ -2,7 +2,7 @@
 
 #include "dialect/Buffer.h"
 #include "lowering/amdgpu/Resource.h"
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 
 using namespace mlir;
 using namespace symtile;

@@ -8,7 +8,7 @@
 #ifndef SYMTILE_LOWERING_AMDGPU_RESOURCE_H
 #define SYMTILE_LOWERING_AMDGPU_RESOURCE_H
 
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 
 namespace symtile {
 

@@ -1,7 +1,7 @@
 //===- Matrix.cpp - A GPU's matrix instructions, as calls of a model ------===//
 
 #include "dialect/Buffer.h"
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 #include "runtime/device/MatrixAbi.h"
 
 using namespace mlir;

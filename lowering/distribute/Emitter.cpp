@@ -3,7 +3,7 @@
 #include "lowering/distribute/Emitter.h"
 
 #include "lowering/distribute/Lower.h"
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 
 using namespace mlir;
 using namespace symtile;

@@ -91,6 +91,10 @@ private:
 
 /// Fails unless each word that `op` must not tear fits one transfer.
 mlir::LogicalResult checkWords(Emitter &e, AccessOpInterface op);
+/// The first user of each batch of loads that are all asked for before any is
+/// used, where the batch has many vectors yet fits a thread's registers.
+llvm::DenseSet<mlir::Operation *> usersOfBatches(Emitter &e,
+                                                 mlir::Block &block);
 void lower(Emitter &e, OffsetOp op);
 void lower(Emitter &e, PointerCastOp op);
 void lower(Emitter &e, LoadOp op);
@@ -121,7 +125,7 @@ void lower(Emitter &e, FenceOp op);
 void lower(Emitter &e, QuietOp op);
 void lower(Emitter &e, BarrierOp op);
 
-// matrix/Buffers.cpp
+// Buffers.cpp
 
 void beginWindows(Emitter &e, mlir::func::FuncOp kernel);
 /// Waits until no copy engine has work for this block.
@@ -134,7 +138,7 @@ void lower(Emitter &e, CopyWindowOp op);
 void lower(Emitter &e, CommitOp op);
 void lower(Emitter &e, AwaitOp op);
 
-// matrix/Multiply.cpp
+// Multiply.cpp
 
 void lower(Emitter &e, MultiplyOp op);
 void lower(Emitter &e, FinishOp op);

@@ -334,6 +334,33 @@ void symtile::lower(Emitter &e, LoadOp op) {
   e.define(op, result);
 }
 
+llvm::DenseSet<Operation *> symtile::usersOfBatches(Emitter &e, Block &block) {
+  constexpr unsigned LeastLoads = 4, LeastBytes = 64, MostBytes = 256;
+  llvm::DenseSet<Operation *> found, users;
+  unsigned loads = 0, bytes = 0;
+  for (Operation &op : block) {
+    if (users.contains(&op)) {
+      // Elsewhere the vectors of a few loads stay together by themselves.
+      bool mayPart =
+          loads >= LeastLoads || (isa<scf::ForOp>(op.getParentOp()) &&
+                                  op.hasTrait<OpTrait::Elementwise>());
+      if (mayPart && bytes >= LeastBytes && bytes <= MostBytes)
+        found.insert(&op);
+      users.clear();
+      loads = bytes = 0;
+    }
+    auto load = dyn_cast<LoadOp>(op);
+    if (!load || !isTile(load.getType()))
+      continue;
+    ++loads;
+    bytes += e.layoutOf(load).numRegisters() *
+             load.getBase().getType().getElementBytes();
+    for (Operation *user : load->getUsers())
+      users.insert(block.findAncestorOpInBlock(*user));
+  }
+  return found;
+}
+
 void symtile::lower(Emitter &e, StoreOp op) {
   bool isWords = op.getWord().has_value();
   if (e.isSimd() && !isWords)

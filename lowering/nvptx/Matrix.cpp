@@ -1,6 +1,6 @@
 //===- Matrix.cpp - wgmma, mma and asynchronous copies --------------------===//
 
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

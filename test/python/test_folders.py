@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "symtile"
 
 COMPILER = ["dialect", "passes", "lowering"]
+LOWERING = ["matrix", "distribute", "codegen", "amdgpu", "cpu", "nvptx", "plugin"]
 RUNTIME = [
     "runtime",
     "device",
@@ -66,6 +67,16 @@ def test_the_compiler_runs_one_way_and_knows_only_the_runtimes_layouts():
             allowed = ("mlir/", "llvm/", "lld/", *(f"{each}/" for each in COMPILER[: at + 1]))
             is_layout = re.fullmatch(r"runtime/device/\w*Abi\.h", header)
             assert header.startswith(allowed) or is_layout, f"{file} includes {header}"
+
+
+def test_the_lowering_runs_one_way():
+    def level(path):
+        folder = Path(path).parent.name
+        return -1 if folder == "lowering" else LOWERING.index(folder)
+
+    for file, header in includes("lowering"):
+        if header.startswith("lowering/"):
+            assert level(header) <= level(file), f"{file} includes {header}"
 
 
 def test_the_runtime_runs_one_way_and_knows_no_compiler_and_no_python():

@@ -1,9 +1,9 @@
 //===- SharedMatrix.cpp - A thread's part of a buffer ---------------------===//
 
-#include "lowering/matrix/SharedMatrix.h"
+#include "lowering/distribute/SharedMatrix.h"
 
 #include "lowering/distribute/Lower.h"
-#include "lowering/matrix/MatrixHooks.h"
+#include "lowering/distribute/MatrixHooks.h"
 
 using namespace mlir;
 using namespace symtile;

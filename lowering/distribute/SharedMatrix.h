@@ -1,7 +1,7 @@
 //===- SharedMatrix.h - A thread's part of a buffer -------------*- C++ -*-===//
 
-#ifndef SYMTILE_LOWERING_MATRIX_SHAREDMATRIX_H
-#define SYMTILE_LOWERING_MATRIX_SHAREDMATRIX_H
+#ifndef SYMTILE_LOWERING_DISTRIBUTE_SHAREDMATRIX_H
+#define SYMTILE_LOWERING_DISTRIBUTE_SHAREDMATRIX_H
 
 #include "dialect/Buffer.h"
 #include "lowering/distribute/Emitter.h"
@@ -56,4 +56,4 @@ private:
 
 } // namespace symtile
 
-#endif // SYMTILE_LOWERING_MATRIX_SHAREDMATRIX_H
+#endif // SYMTILE_LOWERING_DISTRIBUTE_SHAREDMATRIX_H

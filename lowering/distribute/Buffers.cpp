@@ -1,8 +1,8 @@
 //===- Buffers.cpp - Filling buffers, at once or in the background --------===//
 
 #include "lowering/distribute/Lower.h"
-#include "lowering/matrix/MatrixHooks.h"
-#include "lowering/matrix/SharedMatrix.h"
+#include "lowering/distribute/MatrixHooks.h"
+#include "lowering/distribute/SharedMatrix.h"
 #include "passes/Passes.h"
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 //===- MatrixHooks.h - Each target's matrix and copy instructions *- C++ -*===//
 
-#ifndef SYMTILE_LOWERING_MATRIX_MATRIXHOOKS_H
-#define SYMTILE_LOWERING_MATRIX_MATRIXHOOKS_H
+#ifndef SYMTILE_LOWERING_DISTRIBUTE_MATRIXHOOKS_H
+#define SYMTILE_LOWERING_DISTRIBUTE_MATRIXHOOKS_H
 
 #include "lowering/distribute/Emitter.h"
 #include "lowering/matrix/Instructions.h"
@@ -73,4 +73,4 @@ const MatrixHooks &cpuMatrixHooks();
 
 } // namespace symtile
 
-#endif // SYMTILE_LOWERING_MATRIX_MATRIXHOOKS_H
+#endif // SYMTILE_LOWERING_DISTRIBUTE_MATRIXHOOKS_H

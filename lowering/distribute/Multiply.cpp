@@ -1,9 +1,9 @@
 //===- Multiply.cpp - A product, instruction by instruction ---------------===//
 
 #include "lowering/distribute/Lower.h"
+#include "lowering/distribute/MatrixHooks.h"
+#include "lowering/distribute/SharedMatrix.h"
 #include "lowering/matrix/Banks.h"
-#include "lowering/matrix/MatrixHooks.h"
-#include "lowering/matrix/SharedMatrix.h"
 
 using namespace mlir;
 using namespace symtile;
