@@ -36,16 +36,20 @@ static Address abstractAddress(const std::string &about) {
 // A node's board
 //===----------------------------------------------------------------------===//
 
-/// Paces a wait for `late`, and ends it if it is hopeless.
-static void keepWaiting(const Meeting &meeting, Backoff &backoff, int rank,
-                        const std::vector<int> &late) {
+/// The longest that a rank sleeps before it looks for the board, or for
+/// trouble.
+static constexpr Seconds LongestNap = 100ms;
+
+/// Ends a wait for `late` if it is hopeless.
+static void checkProspects(const Meeting &meeting, Seconds waited, int rank,
+                           const std::vector<int> &late) {
+  pollInterrupt();
   if (std::optional<std::string> trouble = meeting.trouble())
     throw Error(ErrorKind::Peer, *trouble);
-  if (backoff.elapsed() > meeting.timeout)
+  if (waited > meeting.timeout)
     throw Error(ErrorKind::Peer, "rank ", rank,
                 " timed out in init; missing: ", nameRanks(late),
                 TimeoutAdvice);
-  backoff.pause();
 }
 
 static void handOutBoard(const Meeting &meeting, const Address &address,
@@ -56,11 +60,15 @@ static void handOutBoard(const Meeting &meeting, const Address &address,
     return;
   Descriptor listener = link::listenAt(address);
   // Even a failed board is worth having, since it tells the cause.
-  for (Backoff backoff; !missing.empty();) {
-    keepWaiting(meeting, backoff, rank, missing);
-    if (Descriptor visitor = link::tryAccept(listener);
-        visitor && link::isSameUser(visitor))
-      link::sendDescriptor(visitor, board.descriptor());
+  for (Backoff backoff; !missing.empty(); backoff.pause()) {
+    checkProspects(meeting, backoff.elapsed(), rank, missing);
+    for (size_t served = 0; served < missing.size(); ++served) {
+      Descriptor visitor = link::tryAccept(listener);
+      if (!visitor)
+        break;
+      if (link::isSameUser(visitor))
+        link::sendDescriptor(visitor, board.descriptor());
+    }
     std::erase_if(missing, [&](int peer) {
       return board.seat(peer).status != Board::Seat::Absent ||
              board.has(peer, Board::Lost);
@@ -68,19 +76,35 @@ static void handOutBoard(const Meeting &meeting, const Address &address,
   }
 }
 
+static bool answersSoon(const Descriptor &connection) {
+  link::Poller poller;
+  poller.watch(connection);
+  poller.wait(LongestNap);
+  return poller.isReady(connection);
+}
+
 static std::shared_ptr<Board> fetchBoard(const Meeting &meeting,
                                          const Address &address, int rank,
                                          int first) {
-  for (Backoff backoff;; keepWaiting(meeting, backoff, rank, {first})) {
+  Clock::time_point start = Clock::now();
+  auto check = [&] {
+    checkProspects(meeting, Clock::now() - start, rank, {first});
+  };
+  // Hundreds of ranks that asked eagerly would keep the first from answering.
+  auto nap = [&] {
+    std::this_thread::sleep_for(
+        std::clamp<Seconds>((Clock::now() - start) / 8, 50us, LongestNap));
+  };
+  for (;; nap()) {
+    check();
     Descriptor connection = link::openSocket(address);
     if (connect(connection.get(), address.get(), address.bytes()) != 0)
       continue;
     if (!link::isSameUser(connection))
       throw Error(ErrorKind::Peer, "another user's process poses as rank ",
                   first, " of this job");
-    link::Poller poller;
-    poller.watch(connection);
-    poller.wait(1s);
+    while (!answersSoon(connection))
+      check();
     if (Descriptor file = link::receiveDescriptor(connection)) {
       std::shared_ptr<Board> board = Board::attach(file.get());
       board->seat(rank).status = Board::Seat::Invited;

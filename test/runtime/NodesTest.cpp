@@ -62,13 +62,25 @@ TEST(Nodes, WorldsAllocateAndGather) {
   });
 }
 
-/// More than rank 0 keeps waiting at once.
-TEST(Nodes, ManyRanksMeetAndHoldFewSocketsEach) {
-  constexpr int Size = 144;
+static void allowManyFiles() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+}
+
+TEST(Nodes, AllTheRanksOfACrowdedNodeGetItsBoard) {
+  constexpr int Size = 512;
+  allowManyFiles();
+  onNodes(Size, Size, [](const std::shared_ptr<Job> &job, int rank) {
+    EXPECT_EQ(gatherRanks(*job, rank, rank).back(), concat(Size - 1));
+  });
+}
+
+/// More than rank 0 keeps waiting at once.
+TEST(Nodes, ManyRanksMeetAndHoldFewSocketsEach) {
+  constexpr int Size = 144;
+  allowManyFiles();
   onNodes(Size, 8, [](const std::shared_ptr<Job> &job, int rank) {
     std::vector<std::string> ranks = gatherRanks(*job, rank, rank);
     for (int peer = 0; peer < Size; ++peer)
