@@ -66,6 +66,7 @@ double timeDraining(int peers, int rounds) {
   std::vector<int> ranks(peers);
   std::iota(ranks.begin(), ranks.end(), 1);
   std::atomic<bool> failed = false;
+  std::atomic<int> awaitedPeer = -1;
   {
     Proxy proxy(ring,
                 makeNetworkTransport(
@@ -80,7 +81,8 @@ double timeDraining(int peers, int rounds) {
                          [&](const std::string &value) {
                            return std::vector(peers + 1, value);
                          },
-                     .survey = net::Survey(&sink)}),
+                     .survey = net::Survey(&sink),
+                     .awaitedPeer = &awaitedPeer}),
                 [&](const std::string &) { failed = true; });
     std::atomic_ref completed(ring.completed);
     for (uint64_t round = 1; std::cmp_less_equal(round, rounds); ++round) {

@@ -82,6 +82,7 @@ private:
   void receive(net::Link &link, std::string_view message);
   /// The first that has not finished, and a peer that holds it up, or -1.
   std::pair<uint64_t, int> oldestBatch() const;
+  void noteAwaitedPeer(Seconds lap);
 
   // Memory outlives its regions, and those and the NICs outlive the links.
   const NetworkMember member;
@@ -97,6 +98,7 @@ private:
   const net::Nic::Receiver receiver = std::bind_front(&Network::receive, this);
 
   WakingClock clock;
+  Seconds sinceNoted{0};
   uint64_t batches = 0;
   uint64_t fences = 0;
   uint64_t commands = 0;
@@ -337,9 +339,19 @@ bool Network::poll() {
     peer.channel->advance(lap, member.timeout * ShareOfTimeout);
     return !(peer.isActive = !peer.channel->isIdle());
   });
-  if (member.awaitedPeer)
-    member.awaitedPeer->store(oldestBatch().second, std::memory_order_relaxed);
+  noteAwaitedPeer(lap);
   return any;
+}
+
+/// Only a timeout asks, so the active peers are not searched on every lap.
+void Network::noteAwaitedPeer(Seconds lap) {
+  constexpr Seconds FreshFor{1e-3};
+  sinceNoted += lap;
+  if (!member.awaitedPeer ||
+      (sinceNoted < FreshFor && !active.empty() && *member.awaitedPeer >= 0))
+    return;
+  sinceNoted = {};
+  member.awaitedPeer->store(oldestBatch().second, std::memory_order_relaxed);
 }
 
 std::pair<uint64_t, int> Network::oldestBatch() const {
