@@ -5,7 +5,8 @@
 //
 // The owner pings, and serves a guest only for the timeout after the last ping
 // that came back. So a guest that has heard no ping for that long knows that
-// nothing it sent can land any more, even if the owner is only stopped.
+// nothing it sent can land any more, even if the owner is only stopped. Over
+// TCP, an owner stopped within a turn still finishes that turn's reading.
 //
 //===----------------------------------------------------------------------===//
 

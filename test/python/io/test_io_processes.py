@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -89,6 +90,8 @@ def test_a_write_that_timed_out_does_not_land_when_the_peer_wakes(peer):
     with io.Engine(transport="tcp", timeout=2) as engine:
         local = engine.register(bytes(PAGE))
         engine.write(local, remote, sizes=1).wait()
+        # Until its engine sleeps: one stopped between its clock and its sockets reads them once.
+        time.sleep(0.1)
         with peer.stopped():
             write = engine.write(local, remote)
             with pytest.raises(io.StillPendingError):
