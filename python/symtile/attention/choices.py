@@ -35,6 +35,10 @@ def usual_tilings(dtype: str, dim: int, **_: Any) -> Tilings:
     return tilings_for(_runtime.current_target(), np.dtype(dtype).itemsize, dim)
 
 
+def usual_for(problem: Problem) -> Tilings:
+    return usual_tilings(problem.q.dtype, problem.q.shape[3])
+
+
 def _usual(part: str, **shape: Any) -> Configuration:
     if part == "fused" and shape["heads"] * shape["queries"] * shape["keys"] > MOST_FUSED_SCORES:
         return SPLIT
@@ -103,7 +107,7 @@ def forward_choice(problem: Problem) -> Tiling:
 
 def backward_choice(problem: Problem) -> tuple[bool, Tilings]:
     """Whether to use the fused kernel, and the tilings."""
-    tilings, fused = usual_tilings(problem.q.dtype, problem.q.shape[3]), _choose(FUSED, problem)
+    tilings, fused = usual_for(problem), _choose(FUSED, problem)
     if fused != SPLIT:
         return True, tilings._replace(fused=Tiling(**fused))
     queries, keys = (Tiling(**_choose(each, problem)) for each in (QUERIES, KEYS))

@@ -1,14 +1,20 @@
 """Launching the kernels for a checked problem."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
-from symtile.attention.choices import backward_choice, forward_choice
+from symtile.attention.choices import backward_choice, forward_choice, usual_for
 from symtile.attention.plan import Tiling, Tilings
 from symtile.attention.problem import Problem, by_head
 from symtile.attention.starts import Saved, Start, Starts
 from symtile.calls.arrays import empty_like
 from symtile.calls.operands import MAX_SIDE, Operand, operand
-from symtile.errors import UsageError
+from symtile.errors import CompileError, UsageError
+
+T = TypeVar("T", Tiling, Tilings)
+
+# Tuned kernels that did not compile, so that only the first call tries.
+_refused: set[Hashable] = set()
 
 
 def launch(start: Start) -> None:
@@ -18,6 +24,30 @@ def launch(start: Start) -> None:
     if persistent and blocks:
         blocks = min(blocks, kernel.prepare(*arguments, **options))
     kernel[blocks](*arguments, **options)
+
+
+def _identity(start: Start) -> Hashable:
+    return start.kernel, start.kernel._launcher.specialize(start.arguments, start.options)
+
+
+def _try_launch(start: Start) -> bool:
+    if _refused and _identity(start) in _refused:
+        return False
+    try:
+        launch(start)
+    except CompileError:
+        _refused.add(_identity(start))
+        return False
+    return True
+
+
+def launch_tuned(starts_for: Callable[[T], list[Start]], tuned: T, usual: T) -> None:
+    """A call may need more shared memory than the trial that chose `tuned`, as a ring's does."""
+    for at, start in enumerate(starts_for(tuned)):
+        if tuned == usual:
+            launch(start)
+        elif not _try_launch(start):
+            launch(starts_for(usual)[at])
 
 
 def _like(problem: Problem, array: Operand) -> Operand:
@@ -33,7 +63,11 @@ def new_results(problem: Problem) -> tuple[Operand, Any]:
 
 def run_forward(problem: Problem, tiling: Tiling | None = None) -> tuple[Any, Any]:
     out, lse = new_results(problem)
-    launch(Starts(problem).forward(out, lse, tiling or forward_choice(problem)))
+    launch_tuned(
+        lambda each: [Starts(problem).forward(out, lse, each)],
+        tiling or forward_choice(problem),
+        tiling or usual_for(problem).forward,
+    )
     return out.array, lse
 
 
@@ -57,6 +91,9 @@ def run_backward(
     saved = Saved(out, d_out, lse, gradients[1], delta)
     wanted = [_like(problem, each) for each in (problem.q, problem.k, problem.v)]
     scores = None if d_bias is None else operand("d_bias", d_bias, 4)
-    for start in Starts(problem).backward(saved, wanted, scores, tilings or chosen):
-        launch(start)
+    launch_tuned(
+        lambda each: Starts(problem).backward(saved, wanted, scores, each),
+        tilings or chosen,
+        tilings or usual_for(problem),
+    )
     return tuple(each.array for each in wanted)

@@ -1,13 +1,14 @@
 """The host's side of `ring_attention`."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from symtile.arithmetic import cdiv
 from symtile.attention import ring
-from symtile.attention.choices import forward_choice
-from symtile.attention.launches import launch, new_results
+from symtile.attention.choices import forward_choice, usual_for
+from symtile.attention.launches import launch_tuned, new_results
 from symtile.attention.plan import Tiling, pieces_of
 from symtile.attention.problem import Options, Problem, problem_of
 from symtile.attention.starts import Start, Starts
@@ -29,7 +30,8 @@ def _registers(problem: Problem, tiling: Tiling) -> int | None:
     return 168 if narrow and tiling.warps == 4 and tiling.kept <= 64 else None
 
 
-def run_ring(world: World, problem: Problem, striped: bool, tiling: Tiling) -> tuple[Any, Any]:
+def run_ring(world: World, problem: Problem, striped: bool) -> tuple[Any, Any]:
+    tuned, usual = forward_choice(problem), usual_for(problem).forward
     q, k, v, causal, scale, *_ = problem
     (batches, shared, keys, dim), (_, heads, queries, _) = k.shape, q.shape
     padded, pitch = cdiv(keys, ring.PADDING) * ring.PADDING, sum(pieces_of(dim)[-1])
@@ -39,7 +41,8 @@ def run_ring(world: World, problem: Problem, striped: bool, tiling: Tiling) -> t
     room = min(world.heap_bytes // _HEAP_SHARE, _MOST_BYTES) // (2 * np.dtype(k.dtype).itemsize)
     launches = max(cdiv(batches * shared, max(room // max(head_elements, 1), 1)), 1)
     at_once, group = cdiv(batches * shared, launches), heads // shared
-    if world.size * padded > MAX_SIDE or batches * heads * cdiv(queries, tiling.kept) > MAX_SIDE:
+    tiles = batches * heads * cdiv(queries, min(tuned.kept, usual.kept))
+    if world.size * padded > MAX_SIDE or tiles > MAX_SIDE:
         raise UsageError(f"ring_attention takes at most {MAX_SIDE} keys, and tiles of queries")
 
     form = 4 * dim + bool(causal) + (bool(causal) and striped)
@@ -54,13 +57,17 @@ def run_ring(world: World, problem: Problem, striped: bool, tiling: Tiling) -> t
     arrays = (*map(starts.array, (q, k, v)), scale), starts.array(out), (lse, starts.row_strides())
     gathered = tuple((each, (size // pitch, pitch), (pitch, 1)) for each in buffers)
     state = gathered, buffers, layout, arrived, space.control, call, world.size, striped
-    options = starts.options(tiling) | {"maxnreg": _registers(problem, tiling)}
-    for first in range(0, launches * at_once or 1, at_once or 1):
+
+    def starts_for(first: int, tiling: Tiling) -> list[Start]:
+        options = starts.options(tiling) | {"maxnreg": _registers(problem, tiling)}
         count = max(min(at_once, batches * shared - first), 0)
         sizes = first, count, heads, group, queries, keys
         # Even with no work, peers expect a block.
         work = max(count * max(group * cdiv(queries, tiling.kept), layout[2]), 1)
-        launch(Start(ring.ring, work, (*arrays, sizes, *state), options, True))
+        return [Start(ring.ring, work, (*arrays, sizes, *state), options, True)]
+
+    for first in range(0, launches * at_once or 1, at_once or 1):
+        launch_tuned(functools.partial(starts_for, first), tuned, usual)
     return out.array, lse
 
 
@@ -91,5 +98,5 @@ def ring_attention(
             "causal ring_attention needs as many queries as keys, "
             f"not {problem.scores[2]} and {problem.scores[3]}"
         )
-    results = run_ring(world, problem, layout == "striped", forward_choice(problem))
+    results = run_ring(world, problem, layout == "striped")
     return results if return_lse else results[0]

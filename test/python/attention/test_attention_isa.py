@@ -8,7 +8,7 @@ from isa import rules
 from isa.checks import GPUS, assert_ordered
 
 import symtile as st
-from symtile.attention import launches, ring_attention, ring_call
+from symtile.attention import launches, ring_attention
 from symtile.attention.plan import pieces_of, tilings_for
 from symtile.attention.problem import Options, problem_of
 
@@ -76,7 +76,7 @@ def test_the_widest_heads_fit_every_gpu(gpu, dim, dtype):
 def test_the_ring_keeps_the_memory_model(gpu, layout):
     def main(world):
         x, starts = st.empty((1, 2, 256, 128 if "gfx1" not in gpu else 64), "bfloat16"), []
-        with mock.patch.object(ring_call, "launch", starts.append):
+        with mock.patch.object(launches, "launch", starts.append):
             ring_attention(world, x, x, x, layout == "striped", layout=layout)
         (start,) = starts
         return world.rank or start.kernel.compile(*start.arguments, **start.options, target=gpu)
