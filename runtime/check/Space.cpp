@@ -6,6 +6,9 @@
 
 namespace symtile::check {
 
+/// How far a scattered access looks ahead, so that its cache misses overlap.
+static constexpr size_t RangesAhead = 24;
+
 /// Names as many of the bytes from `first` on as race.
 [[noreturn]] static void throwRace(Shadow &shadow, const Attempt &attempt,
                                    Location first, uint64_t most,
@@ -56,19 +59,25 @@ Cell *Space::change(Cell *cell, const Attempt &attempt, Location location,
   return entry.to.get();
 }
 
-void Space::touch(const Attempt &attempt, Location location, uint64_t bytes,
-                  const Knowledge &released, Knowledge &offered,
-                  Transitions &transitions) {
-  if (!histories.empty() && attempt.access->writes())
-    forgetHistories(location, bytes);
-  shadow.update(
-      location.place, bytes, [&](Cell *cell, uint64_t place, uint64_t span) {
-        for (const Transitions::Entry &entry : transitions.entries)
-          if (entry.from.get() == cell && entry.owner == location.owner)
-            return entry.to.get();
-        return change(cell, attempt, {place, location.owner}, span,
-                      location.place + bytes, released, offered, transitions);
-      });
+void Space::touch(const Attempt &attempt, Location first,
+                  std::span<const Range> ranges, const Knowledge &released,
+                  Knowledge &offered, Transitions &transitions) {
+  bool forgets = !histories.empty() && attempt.access->writes();
+  uint64_t shift = first.place - ranges[0].address;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (i + RangesAhead < ranges.size())
+      shadow.prefetch(ranges[i + RangesAhead].address + shift);
+    uint64_t start = ranges[i].address + shift, bytes = ranges[i].bytes;
+    if (forgets)
+      forgetHistories({start, first.owner}, bytes);
+    shadow.update(start, bytes, [&](Cell *cell, uint64_t place, uint64_t span) {
+      for (const Transitions::Entry &entry : transitions.entries)
+        if (entry.from.get() == cell && entry.owner == first.owner)
+          return entry.to.get();
+      return change(cell, attempt, {place, first.owner}, span, start + bytes,
+                    released, offered, transitions);
+    });
+  }
 }
 
 Knowledge Space::releasedAt(Location word) {

@@ -28,7 +28,14 @@ struct Space {
   /// what it acquires.
   void touch(const Attempt &attempt, Location location, uint64_t bytes,
              const Knowledge &released, Knowledge &offered,
-             Transitions &transitions);
+             Transitions &transitions) {
+    Range range{0, bytes};
+    touch(attempt, location, {&range, 1}, released, offered, transitions);
+  }
+  /// The same for ranges of one array, of which the first is at `first`.
+  void touch(const Attempt &attempt, Location first,
+             std::span<const Range> ranges, const Knowledge &released,
+             Knowledge &offered, Transitions &transitions);
   /// The first stretch of `range` that nothing has initialised, if any.
   Range findUninitialised(Location location, Range range, uint64_t arrayBytes);
   /// What the word's updates have passed on since it was written.

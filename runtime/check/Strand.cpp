@@ -81,18 +81,14 @@ bool Strand::isHarmless(const Operation &op) const {
 bool Strand::admit(const Operation &op, const Access &access) {
   const Site &site = *access.site;
   bool isConstant = scene.bounds.isConstant(site);
-  bool isInside = scene.bounds.surelyAllows(site, op.hull());
-  for (Range range : op.ranges) {
-    if (!isInside && !scene.bounds.surelyAllows(site, range))
-      if (std::string objection = scene.bounds.object(site, range);
-          !objection.empty())
-        throw badAccess(
-            {access, scene.bounds.intendedBy(site, range.address), range.bytes},
-            objection);
-    __builtin_prefetch(reinterpret_cast<const void *>(range.address));
-    if (Location location = scene.heaps.locate(range.address); !isConstant)
-      scene.spaceOf(location).shadow.prefetch(location.place);
-  }
+  if (!scene.bounds.surelyAllows(site, op.hull()))
+    for (Range range : op.ranges)
+      if (!scene.bounds.surelyAllows(site, range))
+        if (std::string objection = scene.bounds.object(site, range);
+            !objection.empty())
+          throw badAccess({access, scene.bounds.intendedBy(site, range.address),
+                           range.bytes},
+                          objection);
   if (op.misaligned)
     throw badAccess(
         {access, scene.heaps.locate(op.misaligned), site.elementBytes},
@@ -101,6 +97,11 @@ bool Strand::admit(const Operation &op, const Access &access) {
   if (access.writes() && site.act != Act::PutWords)
     return true;
 
+  for (Range range : op.ranges) {
+    __builtin_prefetch(reinterpret_cast<const void *>(range.address));
+    if (Location location = scene.heaps.locate(range.address); !isConstant)
+      scene.spaceOf(location).shadow.prefetch(location.place);
+  }
   for (Range range : op.ranges) {
     Location location = scene.heaps.locate(range.address);
     uint64_t arrayBytes = scene.bounds.bytesOf(site);
@@ -124,10 +125,13 @@ bool Strand::admit(const Operation &op, const Access &access) {
 void Strand::touch(const Operation &op, Recent &recent) {
   Attempt attempt{recent.access, known};
   Knowledge offered;
-  for (Range range : op.ranges) {
-    Location location = scene.heaps.locate(range.address);
-    scene.spaceOf(location).touch(attempt, location, range.bytes, {}, offered,
-                                  recent.transitions);
+  bool isOneArray =
+      op.ranges.size() == 1 || scene.bounds.surelyAllows(*op.site, op.hull());
+  size_t step = isOneArray ? op.ranges.size() : 1;
+  for (size_t i = 0; i < op.ranges.size(); i += step) {
+    Location first = scene.heaps.locate(op.ranges[i].address);
+    scene.spaceOf(first).touch(attempt, first, {&op.ranges[i], step}, {},
+                               offered, recent.transitions);
   }
   known.learn(offered);
 }
