@@ -57,6 +57,10 @@ public:
   uint64_t baseOf(const abi::Site &site) const;
   /// The size of the site's array, or the most that can be if none is known.
   uint64_t bytesOf(const abi::Site &site) const;
+  /// Whether a local address is in an array that this rank's world allocated.
+  bool isInOwnArray(uint64_t address) const {
+    return allocations.find(address).has_value();
+  }
 
 private:
   struct Argument : Range {

@@ -108,7 +108,9 @@ bool Strand::admit(const Operation &op, const Access &access) {
     Range unset = isConstant ? findPoison(range, arrayBytes)
                              : scene.spaceOf(location).findUninitialised(
                                    location, range, arrayBytes);
-    if (!unset.bytes)
+    // Others' memory may hold the poison of an array that was there before.
+    if (!unset.bytes ||
+        (location.isLocal() && !scene.bounds.isInOwnArray(unset.address)))
       continue;
     Touch touch{access, location + (unset.address - range.address),
                 unset.bytes};

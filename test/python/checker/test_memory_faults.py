@@ -199,6 +199,18 @@ def test_memory_is_uninitialised_again_when_it_is_reused(report):
     assert "uninitialised" in report(main, 1)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_numpys_memory_is_not_judged_by_what_was_there_before(checked, report, in_place):
+    """`np.empty` may return what was once an array of ours, which a copy stands for here."""
+
+    def main(world, convert):
+        data = convert(np.asarray(st.empty(64, "int32")))
+        copy[1](data, data if in_place else st.empty(64, "int32"), 64)
+
+    checked(main, 1, np.copy)
+    assert "which is uninitialised" in report(main, 1, np.asarray)
+
+
 @pytest.mark.parametrize("view", [np.asarray, torch.from_dlpack])
 @pytest.mark.parametrize("value", [0, 3])
 def test_a_write_through_a_view_initialises(checked, report, view, value):
