@@ -78,17 +78,25 @@ bool Strand::isHarmless(const Operation &op) const {
   });
 }
 
+void Strand::checkBounds(const Operation &op, const Access &access) const {
+  const Site &site = *access.site;
+  if (scene.bounds.surelyAllows(site, op.hull()))
+    return;
+  for (Range range : op.ranges) {
+    if (scene.bounds.surelyAllows(site, range))
+      continue;
+    if (std::string objection = scene.bounds.object(site, range);
+        !objection.empty())
+      throw badAccess(
+          {access, scene.bounds.intendedBy(site, range.address), range.bytes},
+          objection);
+  }
+}
+
 bool Strand::admit(const Operation &op, const Access &access) {
   const Site &site = *access.site;
   bool isConstant = scene.bounds.isConstant(site);
-  if (!scene.bounds.surelyAllows(site, op.hull()))
-    for (Range range : op.ranges)
-      if (!scene.bounds.surelyAllows(site, range))
-        if (std::string objection = scene.bounds.object(site, range);
-            !objection.empty())
-          throw badAccess({access, scene.bounds.intendedBy(site, range.address),
-                           range.bytes},
-                          objection);
+  checkBounds(op, access);
   if (op.misaligned)
     throw badAccess(
         {access, scene.heaps.locate(op.misaligned), site.elementBytes},

@@ -75,6 +75,7 @@ private:
   };
 
   Recent &recentAt(const Site &site, int peer);
+  void checkBounds(const Operation &op, const Access &access) const;
   /// Checks bounds, and whether what it reads has a value.
   bool admit(const Operation &op, const Access &access);
   void touch(const Operation &op, Recent &recent);
