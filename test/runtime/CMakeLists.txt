@@ -9,6 +9,7 @@ add_executable(symtile-runtime-tests
   HeapTest.cpp
   LinkTest.cpp
   MockVerbs.cpp
+  NetworkOrderTest.cpp
   NetworkTest.cpp
   NicTest.cpp
   NodesTest.cpp

@@ -193,7 +193,8 @@ ibv_wc_status MockVerbs::start(Pair &pair, const Request &request) {
   if (!reads && local.length <= 8)
     std::memcpy(at(remote), at(local.addr), local.length);
   else if (!reads)
-    pair.bus.emplace_back(remote, std::string(at(local.addr), local.length));
+    pair.buses[work.wr.rdma.rkey].emplace_back(
+        remote, std::string(at(local.addr), local.length));
   return IBV_WC_SUCCESS;
 }
 
@@ -202,8 +203,9 @@ void MockVerbs::retire(Pair &pair) {
   for (; pair.started > 0; --pair.started, pair.requests.pop_front()) {
     const auto &[work, local] = pair.requests.front();
     if (work.opcode == IBV_WR_RDMA_READ) {
-      for (; !pair.bus.empty(); pair.bus.pop_back())
-        std::ranges::copy(pair.bus.back().second, at(pair.bus.back().first));
+      for (auto &bus = pair.buses[work.wr.rdma.rkey]; !bus.empty();
+           bus.pop_back())
+        std::ranges::copy(bus.back().second, at(bus.back().first));
       std::memcpy(at(local.addr), at(work.wr.rdma.remote_addr), local.length);
     }
     if (work.send_flags & IBV_SEND_SIGNALED)

@@ -12,8 +12,9 @@
 namespace symtile::net {
 
 /// Each poll takes one step on each queue pair. A write of over 8 bytes
-/// completes at once but stays on the bus until a read pushes it through, and
-/// reads are overtaken by all that has no fence. There are no atomics.
+/// completes at once but stays on the bus until a read with its key pushes it
+/// through, and reads are overtaken by all that has no fence. There are no
+/// atomics.
 class MockVerbs final : public SinkVerbs {
 public:
   // What a test may set before use.
@@ -101,7 +102,8 @@ private:
     std::deque<Request> requests;
     size_t started = 0;
     std::deque<std::pair<uint64_t, ibv_sge>> receives;
-    std::vector<std::pair<uint64_t, std::string>> bus;
+    /// By key, since each region may lie behind another bridge.
+    std::map<uint32_t, std::vector<std::pair<uint64_t, std::string>>> buses;
   };
 
   Handle<ibv_mr> addKey(const Key &key);

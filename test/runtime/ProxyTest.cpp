@@ -31,6 +31,25 @@ std::string bytesOf(const std::vector<T> &values) {
           values.size() * sizeof(T)};
 }
 
+/// Writes down what the proxy asks of it.
+class Notebook final : public Transport {
+public:
+  explicit Notebook(std::string &notes) : notes(notes) {}
+
+  void put(Remote, const uint8_t *, uint64_t, bool wholeWords) override {
+    notes += wholeWords ? "words " : "put ";
+  }
+  void get(uint8_t *, Remote, uint64_t) override { notes += "get "; }
+  void update(const Update &update) override {
+    notes += update.continues ? "more " : "update ";
+  }
+  void fence() override { notes += "fence "; }
+  void submit() override {}
+
+private:
+  std::string &notes;
+};
+
 /// Plays the part of a kernel, on the default target: with a GPU, this tests
 /// the proxy's own kernel.
 class ProxyTest : public testing::Test {
@@ -78,8 +97,7 @@ protected:
     command.units = places.size();
     command.unitBytes = unitBytes;
     command.wordBytes = unitBytes == 8 ? 8 : 0;
-    // As if a fence came before every command.
-    command.fences = ticket + 1;
+    command.fences = fences += fencesEveryCommand;
     std::atomic_ref(command.posted) = ticket + 1;
     return ticket;
   }
@@ -126,6 +144,8 @@ protected:
   abi::Ring &ring = *memory->as<abi::Ring>();
   PeerArenas arenas;
   uint64_t next = 0;
+  uint32_t fences = 0;
+  bool fencesEveryCommand = true;
   std::promise<std::string> failure;
   std::unique_ptr<Proxy> proxy;
 };
@@ -138,6 +158,23 @@ TEST_F(ProxyTest, UnitsGoToTheirPlacesAndNowhereIsSkipped) {
        bytesOf<int>({1, 2, 3, 4, 5}));
   EXPECT_EQ(heap<int>(1, 0, 6), (std::vector{0, 1, 2, 0, 4, 0}));
   EXPECT_EQ(heap<int>(0, 16, 2), (std::vector{0, 5}));
+}
+
+TEST_F(ProxyTest, TheTransportLearnsOfEachFenceAndOfWordsThatMustNotTear) {
+  std::string notes;
+  proxy.reset();
+  proxy = std::make_unique<Proxy>(
+      ring, std::make_unique<Notebook>(notes),
+      [](const std::string &why) { ADD_FAILURE() << why; });
+  fencesEveryCommand = false;
+  post(CommandKind::Put, {place(1, 0)}, 4, "1234");
+  post(CommandKind::Put, {place(1, 8)}, 8, "12345678");
+  ++fences;
+  post(CommandKind::Get, {place(1, 0)}, 4, "1234");
+  post(CommandKind::Signal, {place(0, 16), place(1, 16)}, 4, "12345678");
+  quiet();
+  proxy.reset();
+  EXPECT_EQ(notes, "put words fence get update more ");
 }
 
 TEST_F(ProxyTest, AnUnalignedBulkCopyWrapsRoundTheStaging) {
