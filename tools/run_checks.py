@@ -1,6 +1,6 @@
 """The steps of `./dev test`, `./dev lint` and `./dev format`, once the project is built.
 
-Every step runs even if an earlier one failed, and the last line adds up all of them.
+Every step runs even if an earlier one failed. The last lines name what failed and add up all steps.
 """
 
 import argparse
@@ -10,9 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -23,7 +23,26 @@ GOOGLE_TESTS = ["symtile-runtime-tests", "symtile-device-tests"]
 
 OTHER_CORES = [f"--target=cpu:{gpu}" for gpu in ("gfx90a", "gfx950", "gfx1100")]
 
-Tally = Counter[str]
+# The end of the output is often all that a CI service shows.
+MOST_FAILURES_NAMED = 10
+FAILURE_WIDTH = 300
+
+
+@dataclass(frozen=True)
+class Tally:
+    passed: int = 0
+    skipped: int = 0
+    failures: tuple[str, ...] = ()
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.passed + other.passed, self.skipped + other.skipped, self.failures + other.failures
+        )
+
+    def __str__(self) -> str:
+        return f"{self.passed} passed, {len(self.failures)} failed, {self.skipped} skipped"
+
+
 Step = Callable[[], Tally]
 
 
@@ -35,33 +54,43 @@ def run(*command: str | Path) -> bool:
         return False
 
 
-def verdict(passed: bool) -> Tally:
-    return Counter(["passed" if passed else "failed"])
+def failure(cause: str) -> Tally:
+    return Tally(failures=(cause,))
 
 
 def check(*command: str) -> Tally:
     """Counts a whole command as one test."""
-    return verdict(run(*command))
+    return Tally(passed=1) if run(*command) else failure("see its output above")
 
 
-def outcome(case: ElementTree.Element) -> str:
-    if case.find("failure") is not None or case.find("error") is not None:
-        return "failed"
-    return "passed" if case.find("skipped") is None else "skipped"
+def check_by_last_words(*command: str) -> Tally:
+    """Like `check`, for a command whose last line on stderr says why it failed."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    words = done.stderr.decode(errors="replace")
+    print(words, end="", file=sys.stderr, flush=True)
+    if done.returncode == 0:
+        return Tally(passed=1)
+    return failure(words.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+
+
+def outcome(case: ElementTree.Element) -> Tally:
+    for fault in (*case.iter("failure"), *case.iter("error")):
+        return failure(f"{case.get('name')}: {fault.get('message') or 'failed'}")
+    return Tally(passed=1) if case.find("skipped") is None else Tally(skipped=1)
 
 
 def suite(*command: str) -> Tally:
     """Runs a test runner, whose last word is the option that asks it for a JUnit report."""
-    tally: Tally = Counter()
+    tally = Tally()
     # Under the checkout, which is all that the Soft-RoCE guest can write to.
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
         report = Path(folder, "report.xml")
         succeeded = run(*command, report)
         if report.exists() and report.stat().st_size:
-            tally.update(map(outcome, ElementTree.parse(report).iter("testcase")))
+            tally = sum(map(outcome, ElementTree.parse(report).iter("testcase")), tally)
     # A runner that crashes or finds no test must not look like a pass.
-    if not tally["failed"] and not (succeeded and tally["passed"]):
-        tally["failed"] = 1
+    if not tally.failures and not (succeeded and tally.passed):
+        tally += failure("the runner crashed or ran no test")
     return tally
 
 
@@ -75,8 +104,7 @@ def ctest(build: str) -> Tally:
     # CMake silently drops the tests of a folder that it enters before enable_testing().
     listing = subprocess.run(["ctest", "--test-dir", build, "-N", "-V"], capture_output=True)
     if missing := [name for name in GOOGLE_TESTS if name.encode() not in listing.stdout]:
-        print(f"ctest does not know {' or '.join(missing)}", flush=True)
-        return verdict(False)
+        return failure(f"ctest does not know {' or '.join(missing)}")
     options = ["--timeout", "300", "--no-tests=error", "--output-on-failure"]
     return suite("ctest", "--test-dir", build, f"-j{JOBS}", *options, "--output-junit")
 
@@ -97,24 +125,24 @@ def sanitized(name: str, sanitizers: str) -> Tally:
     built = run("cmake", "-B", build, "-GNinja", "--log-level=WARNING", *options) and run(
         "ninja", "-C", build, f"-j{JOBS}", *GOOGLE_TESTS
     )
-    return ctest(build) if built else verdict(False)
+    return ctest(build) if built else failure("the build failed")
 
 
 def soft_roce(full: bool) -> Tally:
     """The network's tests on real verbs, in a guest."""
     guest = "tools/with-soft-roce"
     if not run(guest, "--supported"):
-        return Counter(["skipped"])
+        return Tally(skipped=1)
     # The guest would compile every module that it imports, slowly, and in each process.
     compileall.compile_dir("python/symtile", quiet=1)
     chosen = "*.SoftRoce*:" + ("*/rdma*" if full else "*/rdma:*.ASignalNeverPassesItsData/rdma*")
     tests = f"build/runtime/tests/symtile-runtime-tests --gtest_brief=1 --gtest_filter='{chosen}'"
     settings = ["SYMTILE_CACHE_DIR=build/soft-roce-cache", "PYTHONPATH=python:test/python"]
     scenarios = [sys.executable, "test/python/network/network_scenarios.py", *["--full"] * full]
-    # Python starts on one core, which leaves the other to a second guest.
+    # A guest keeps one core busy.
     with ThreadPoolExecutor() as pool:
         native = pool.submit(suite, guest, "sh", "-c", f'{tests} --gtest_output="xml:$0"')
-        return check(guest, "env", *settings, *scenarios) + native.result()
+        return check_by_last_words(guest, "env", *settings, *scenarios) + native.result()
 
 
 def gpu_steps() -> dict[str, Step]:
@@ -170,8 +198,19 @@ def steps(command: str, full: bool) -> dict[str, Step]:
     return linters | tests | (slow if full else {})
 
 
-def describe(tally: Tally) -> str:
-    return ", ".join(f"{tally[kind]} {kind}" for kind in ("passed", "failed", "skipped"))
+def run_steps(chosen: dict[str, Step]) -> Tally:
+    total = Tally()
+    rows, causes = [], []
+    for name, step in chosen.items():
+        print(f"\n== {name}", flush=True)
+        start = time.monotonic()
+        tally = step()
+        total += tally
+        status = "FAILED" if tally.failures else "ok"
+        rows.append(f"{status:<7}{name:<23}{time.monotonic() - start:5.0f} s  ({tally})")
+        causes += [" ".join(f"{name}: {cause}".split())[:FAILURE_WIDTH] for cause in tally.failures]
+    print("", *rows, "", *causes[:MOST_FAILURES_NAMED], total, sep="\n")
+    return total
 
 
 def main() -> int:
@@ -182,18 +221,9 @@ def main() -> int:
     arguments = parser.parse_args()
     os.chdir(ROOT)
 
-    total: Tally = Counter()
-    rows = []
     on_gpu = gpu_steps() if arguments.gpu else {}
-    for name, step in (steps(arguments.command, arguments.full) | on_gpu).items():
-        print(f"\n== {name}", flush=True)
-        start = time.monotonic()
-        tally = step()
-        total += tally
-        status = "FAILED" if tally["failed"] else "ok"
-        rows.append(f"{status:<7}{name:<23}{time.monotonic() - start:5.0f} s  ({describe(tally)})")
-    print("", *rows, "", describe(total), sep="\n")
-    return int(total["failed"] > 0)
+    total = run_steps(steps(arguments.command, arguments.full) | on_gpu)
+    return 1 if total.failures else 0
 
 
 if __name__ == "__main__":

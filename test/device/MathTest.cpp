@@ -71,6 +71,10 @@ struct Function {
   double (*f64)(double);
   long double (*reference)(long double);
   double ulps;
+
+  friend std::ostream &operator<<(std::ostream &out, const Function &function) {
+    return out << function.name;
+  }
 };
 
 template <typename T>

@@ -156,12 +156,23 @@ def check_a_lost_rank(number, timeout):
 
 def together(*calls):
     """Runs each in a fork of this process, which hands on what it has imported and compiled."""
-    forks = [multiprocessing.get_context("fork").Process(target=call) for call in calls]
+    context = multiprocessing.get_context("fork")
+    causes = context.SimpleQueue()
+
+    def run(call):
+        try:
+            call()
+        except Exception as error:
+            causes.put(repr(error)[:500])
+            raise
+
+    forks = [context.Process(target=run, args=(call,)) for call in calls]
     for fork in forks:
         fork.start()
     for fork in forks:
         fork.join()
-    assert [fork.exitcode for fork in forks] == [0] * len(forks)
+    codes = [fork.exitcode for fork in forks]
+    assert not any(codes), f"exit codes {codes}" if causes.empty() else causes.get()
 
 
 def check_a_cut_cable(timeout):
@@ -201,7 +212,10 @@ def check_the_doctor():
 
 def timed(check, **options):
     start = time.monotonic()
-    check(**options)
+    try:
+        check(**options)
+    except Exception as error:
+        raise AssertionError(f"{check.__name__} {options}: {error!r}") from error
     print(f"passed {check.__name__} {options} in {time.monotonic() - start:.0f} s", flush=True)
 
 
