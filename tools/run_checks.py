@@ -74,8 +74,8 @@ def check_by_last_words(*command: str) -> Tally:
 
 
 def outcome(case: ElementTree.Element) -> Tally:
-    for fault in (*case.iter("failure"), *case.iter("error")):
-        return failure(f"{case.get('name')}: {fault.get('message') or 'failed'}")
+    if faults := case.findall("failure") + case.findall("error"):
+        return failure(f"{case.get('name')}: {faults[0].get('message') or 'failed'}")
     return Tally(passed=1) if case.find("skipped") is None else Tally(skipped=1)
 
 

@@ -97,7 +97,7 @@ protected:
     command.units = places.size();
     command.unitBytes = unitBytes;
     command.wordBytes = unitBytes == 8 ? 8 : 0;
-    command.fences = fences += fencesEveryCommand;
+    command.fences = fences.value_or(ticket + 1);
     std::atomic_ref(command.posted) = ticket + 1;
     return ticket;
   }
@@ -144,8 +144,8 @@ protected:
   abi::Ring &ring = *memory->as<abi::Ring>();
   PeerArenas arenas;
   uint64_t next = 0;
-  uint32_t fences = 0;
-  bool fencesEveryCommand = true;
+  /// Unless it is set, a fence comes before every command.
+  std::optional<uint32_t> fences;
   std::promise<std::string> failure;
   std::unique_ptr<Proxy> proxy;
 };
@@ -166,10 +166,10 @@ TEST_F(ProxyTest, TheTransportLearnsOfEachFenceAndOfWordsThatMustNotTear) {
   proxy = std::make_unique<Proxy>(
       ring, std::make_unique<Notebook>(notes),
       [](const std::string &why) { ADD_FAILURE() << why; });
-  fencesEveryCommand = false;
+  fences = 0;
   post(CommandKind::Put, {place(1, 0)}, 4, "1234");
   post(CommandKind::Put, {place(1, 8)}, 8, "12345678");
-  ++fences;
+  fences = 1;
   post(CommandKind::Get, {place(1, 0)}, 4, "1234");
   post(CommandKind::Signal, {place(0, 16), place(1, 16)}, 4, "12345678");
   quiet();
