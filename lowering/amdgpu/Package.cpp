@@ -3,6 +3,7 @@
 #include "lowering/amdgpu/Structurize.h"
 #include "lowering/codegen/Backend.h"
 
+#include "llvm/CodeGen/Passes.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/Function.h"
 #include "llvm/IR/Metadata.h"
@@ -76,5 +77,8 @@ symtile::Backend symtile::amdgpuBackend(StringRef arch) {
           CodeGenFileType::ObjectFile,
           makeEntry,
           arch.starts_with("gfx9") ? fitAnotherBlock : nullptr,
-          pinBeforeStructurizer};
+          pinBeforeStructurizer,
+          // LLVM 22.1 does not know that some instructions, WMMA among them,
+          // read other lanes. It would sink them under a store's mask.
+          &MachineSinkingLegacyID};
 }

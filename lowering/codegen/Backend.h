@@ -29,6 +29,8 @@ struct Backend {
       nullptr;
   /// If set, may give a pass to run just before one of the code generator's.
   llvm::Pass *(*passBefore)(llvm::StringRef name) = nullptr;
+  /// If set, the ID of a pass that the code generator must do without.
+  const void *omittedPass = nullptr;
 };
 
 // Each registers its LLVM target, once.

@@ -121,6 +121,10 @@ struct CodegenPasses final : legacy::PassManager {
   explicit CodegenPasses(const Backend &backend) : backend(backend) {}
 
   void add(Pass *pass) override {
+    if (pass->getPassID() == backend.omittedPass) {
+      delete pass;
+      return;
+    }
     if (backend.passBefore)
       if (Pass *ours = backend.passBefore(pass->getPassName()))
         PassManager::add(ours);

@@ -62,6 +62,8 @@ ACCESS = re.compile(r"(s|global|flat|buffer)_(load|store|atomic)_(\w+)")
 # These have no destination, or one that cannot hold half of an address.
 NO_RESULT = re.compile(r"s_(cmp|bitcmp|wait|c?branch|setpc)|ds_(write|store)|v_cmpx")
 NO_ADDRESS = re.compile(r"v_cmp|ds_|s_\w+_saveexec")
+MASK = re.compile(r"v_cmpx|s_and\w*_saveexec|s_(and|andn2|and_not1|xor)_b\d+ exec")
+UNMASK = re.compile(r"s_or_saveexec|s_(or|mov)_b\d+ exec")
 # Their second operand is a carry out.
 TWO_RESULTS = re.compile(r"v_\w+_co_|v_mad_[iu]64")
 
@@ -192,6 +194,10 @@ def classify(instruction, model):
         instruction.kind = "write-back"
     elif mnemonic in model.invalidations:
         instruction.kind = "invalidate"
+    elif MASK.match(instruction.text):
+        instruction.kind = "mask"
+    elif UNMASK.match(instruction.text):
+        instruction.kind = "unmask"
     instruction.coherent = set(model.scope.get(instruction.kind, "").split()) <= set(words)
     for pattern, kinds in model.counters.items():
         if re.match(pattern, instruction.text):

@@ -31,7 +31,8 @@ class Instruction:
     kind: str = ""
     """One of load, store, update, barrier, write-back, invalidate and multiply, or empty.
 
-    On sm_90 also shared store, await copies and proxy fence.
+    On sm_90 also shared store, await copies and proxy fence. On AMD also mask and unmask, which
+    switch lanes off and on.
     """
     arrays: frozenset = frozenset()
     """The kernel's arguments that an access's address may derive from."""

@@ -179,6 +179,17 @@ def published_operands(listing):
                 yield f"no {' and then '.join(missing)} between an operand's write and {each}"
 
 
+def whole_waves(listing):
+    """A multiply takes operands from every lane. The first unmask is taken to end all masks."""
+
+    def step(instruction, is_masked):
+        return {"mask": True, "unmask": False}.get(instruction.kind, is_masked)
+
+    for each, is_masked in walk(listing.instructions[0], False, step):
+        if is_masked and each.kind == "multiply":
+            yield f"a multiply lacks some lanes: {each}"
+
+
 def violations(listing):
-    rules = (no_scratch, coherent_loads, release, acquire, fenced_tma, published_operands)
-    return sorted({violation for rule in rules for violation in rule(listing)})
+    rules = no_scratch, coherent_loads, release, acquire, fenced_tma, published_operands
+    return sorted({violation for rule in (*rules, whole_waves) for violation in rule(listing)})

@@ -5,8 +5,10 @@
 
 import runpy
 
+import isa
 import numpy as np
-from isa.checks import GPUS
+from isa import rules
+from isa.checks import AMD, GPUS
 from numpy.testing import assert_array_equal
 from numpy_language import interpret
 from program_writer import BLOCKS, EVEN, FP8, RAGGED, RANKS, SIZE, SLOTS, TRIPS, TYPES, Program
@@ -68,4 +70,7 @@ def test_it_compiles_for_every_gpu(seed, tmp_path):
     program = Program(seed)
     kernel, pointers = kernel_of(program, tmp_path), [st.pointer(x, True) for x in DTYPES.values()]
     for gpu in GPUS:
-        assert kernel.compile(*pointers, **SCALARS, **program.options, target=gpu).asm["binary"]
+        compiled = kernel.compile(*pointers, **SCALARS, **program.options, target=gpu)
+        assert compiled.asm["binary"]
+        if gpu in AMD and "sl.dot" in program.source():
+            assert not list(rules.whole_waves(isa.read(compiled)))
