@@ -64,7 +64,11 @@ _INSTINCT = {
     256: _alike(Tiling(128, 32), Tiling(64, 16)),
     512: _alike(Tiling(64, 16), Tiling(32, 16)),
 }
-_RADEON = {128: _alike(Tiling(64, 32), Tiling(64, 16)), 256: _alike(Tiling(64, 16), Tiling(32, 16))}
+_RADEON = {
+    128: _alike(Tiling(64, 32), Tiling(64, 16)),
+    256: _alike(Tiling(64, 16), Tiling(64, 16, 8)),
+    512: _alike(Tiling(16, 16, 4, 1), Tiling(32, 16, 8, 1)),
+}
 _SMALLEST = _alike(Tiling(16, 16, 4, 1), Tiling(16, 16, 4, 1))
 _FMA = {256: _alike(Tiling(32, 32), Tiling(32, 16))}
 _CPU = _alike(Tiling(64, 64), Tiling(64, 64))

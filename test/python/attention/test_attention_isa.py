@@ -64,6 +64,15 @@ def test_nor_do_the_other_heads_up_to_128(gpu, dim, causal):
         assert not rules.violations(isa.read(compiled))
 
 
+@pytest.mark.parametrize(
+    ("gpu", "dim"),
+    [("gfx90a", 256), ("gfx1100", 64), ("gfx1100", 128), ("gfx1100", 256), ("gfx1201", 128)],
+)
+def test_nor_do_the_forward_and_split_kernels_on_the_other_amd_gpus(gpu, dim):
+    for compiled in kernels(gpu, dim)[:3]:
+        assert not rules.violations(isa.read(compiled))
+
+
 @pytest.mark.parametrize(("dim", "dtype"), [(256, "bfloat16"), (128, "float32"), (256, "float32")])
 @pytest.mark.parametrize("gpu", GPUS)
 @pytest.mark.thorough
