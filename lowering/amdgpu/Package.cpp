@@ -71,12 +71,8 @@ symtile::Backend symtile::amdgpuBackend(StringRef arch) {
     LLVMInitializeAMDGPUAsmPrinter();
     LLVMInitializeAMDGPUAsmParser();
   });
-  return {"amdgcn-amd-amdhsa",
-          arch.str(),
-          "",
-          CodeGenFileType::ObjectFile,
-          makeEntry,
-          arch.starts_with("gfx9") ? fitAnotherBlock : nullptr,
+  return {"amdgcn-amd-amdhsa", arch.str(), "", CodeGenFileType::ObjectFile,
+          makeEntry, arch.starts_with("gfx9") ? fitAnotherBlock : nullptr,
           pinBeforeStructurizer,
           // LLVM 22.1 does not know that some instructions, WMMA among them,
           // read other lanes. It would sink them under a store's mask.

@@ -61,7 +61,7 @@ MODELS = {
 ACCESS = re.compile(r"(s|global|flat|buffer)_(load|store|atomic)_(\w+)")
 # These have no destination, or one that cannot hold half of an address.
 NO_RESULT = re.compile(r"s_(cmp|bitcmp|wait|c?branch|setpc)|ds_(write|store)|v_cmpx")
-NO_ADDRESS = re.compile(r"v_cmp|ds_|s_\w+_saveexec")
+NO_ADDRESS = re.compile(r"v_cmp|ds_|s_\w+_saveexec|v_lshlrev_b64")
 MASK = re.compile(r"v_cmpx|s_and\w*_saveexec|s_(and|andn2|and_not1|xor)_b\d+ exec")
 UNMASK = re.compile(r"s_or_saveexec|s_(or|mov)_b\d+ exec")
 # Their second operand is a carry out.
