@@ -63,14 +63,21 @@ def pytest_generate_tests(metafunc):
     if "triton_release" in metafunc.fixturenames:
         releases = metafunc.config.getoption("--triton") or triton_releases.DEFAULT_RELEASES
         metafunc.parametrize("triton_release", releases, scope="session")
-    if "target" not in metafunc.fixturenames:
-        return
+    # As parameters they are in a test's name, by which `./dev test --gpu` chooses it.
+    asked = metafunc.config.getoption("--target") or []
+    absent = pytest.param("cpu", marks=pytest.mark.skip(reason="needs a GPU, named by --target"))
+    values = {
+        "target": asked or DEFAULT_TARGETS,
+        "one_target": asked[:1] or ["cpu"],
+        "gpu": [each for each in asked if not each.startswith("cpu")] or [absent],
+    }
     for mark in metafunc.definition.iter_markers("parametrize"):
         names = mark.args[0]
-        if "target" in (names.replace(",", " ").split() if isinstance(names, str) else names):
-            return
-    targets = metafunc.config.getoption("--target") or DEFAULT_TARGETS
-    metafunc.parametrize("target", targets, indirect=True)
+        for name in names.replace(",", " ").split() if isinstance(names, str) else names:
+            values.pop(name, None)
+    for name, targets in values.items():
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, targets, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -109,11 +116,28 @@ def beyond_the_sample(name, cases):
     return left
 
 
-@pytest.fixture
-def target(request, monkeypatch):
-    """Each target in turn, made the default for this test and the ranks that it starts."""
+def as_default(request, monkeypatch):
+    """Makes a target the default for this test and the ranks that it starts."""
     monkeypatch.setenv("SYMTILE_TARGET", request.param)
     return request.param
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    """Each target in turn."""
+    return as_default(request, monkeypatch)
+
+
+@pytest.fixture
+def one_target(request, monkeypatch):
+    """The first target that was asked for, else `cpu`: for what does not depend on layouts."""
+    return as_default(request, monkeypatch)
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """Each GPU that was asked for."""
+    return as_default(request, monkeypatch)
 
 
 @pytest.fixture(params=["mapped", "proxy", "tcp"])

@@ -25,22 +25,20 @@ def script(tmp_path):
     return path
 
 
-def test_two_ranks_that_it_starts(pytestconfig):
-    # One target is enough, since the doctor's own kernels have no tiles to lay out.
-    target = (pytestconfig.getoption("--target") or ["cpu"])[0]
-    result = run("doctor", "--pair", "--json", SYMTILE_TARGET=target)
+def test_two_ranks_that_it_starts(one_target):
+    result = run("doctor", "--pair", "--json", SYMTILE_TARGET=one_target)
     report = json.loads(result.stdout)
     assert report["pair"], report["findings"]
     assert result.returncode == (not report["healthy"])
     (link,) = report["pair"]["links"]
-    assert (link["peer"], link["path"], report["pair"]["target"]) == (1, "mapped", target)
+    assert (link["peer"], link["path"], report["pair"]["target"]) == (1, "mapped", one_target)
     assert link["latency_seconds"] > 0 and link["bytes_per_second"] > 0
     assert link["transfer_transport"] in ("direct", "rdma", "tcp")
     assert link["transfer_bytes_per_second"] > 0
     assert report["pair"]["moe"]["matches_numpy"]
-    if not target.startswith("cpu"):
+    if not one_target.startswith("cpu"):
         gpu = report["machine"]["gpus"][0]
-        assert (gpu["arch"], gpu["ordinal"], gpu["problem"]) == (target, 0, "")
+        assert (gpu["arch"], gpu["ordinal"], gpu["problem"]) == (one_target, 0, "")
         assert gpu["pci"]["address"] and gpu["dma_buf"] is not None
         assert gpu["vendor"] not in report["machine"]["gpu_driver_problems"]
 

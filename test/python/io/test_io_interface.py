@@ -150,9 +150,7 @@ def test_mistakes_are_named(engine, mistake, words):
     assert "nan" in mistake or not data.any()
 
 
-def test_the_benchmark_checks_and_times_each_row(pytestconfig, monkeypatch):
-    target = (pytestconfig.getoption("--target") or ["cpu"])[0]
-    monkeypatch.setenv("SYMTILE_TARGET", target)
+def test_the_benchmark_checks_and_times_each_row(one_target):
     rows = benchmarks.run(["io"], quick=True).rows
     assert [row.goal for row in rows if row.baseline == "a socket"] == [0.9, 0.8]
-    assert any("GPU to GPU" in row.name for row in rows) != target.startswith("cpu")
+    assert any("GPU to GPU" in row.name for row in rows) != one_target.startswith("cpu")

@@ -25,15 +25,6 @@ def tcp(monkeypatch):
     monkeypatch.setenv("SYMTILE_TARGET", "cpu")
 
 
-@pytest.fixture
-def gpu(request, monkeypatch):
-    targets = request.config.getoption("--target") or []
-    gpus = [target for target in targets if not target.startswith("cpu")]
-    if not gpus:
-        pytest.skip("needs a GPU: pass --target sm_90 or the like")
-    monkeypatch.setenv("SYMTILE_TARGET", gpus[0])
-
-
 def run_python(program):
     return subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True

@@ -8,15 +8,8 @@ import pytest
 import symtile as st
 
 
-def pytest_generate_tests(metafunc):
-    gpus = [name for name in metafunc.config.getoption("--target") or [] if "cpu" not in name]
-    absent = pytest.param("cpu", marks=pytest.mark.skip(reason="Triton runs only on a GPU"))
-    metafunc.parametrize("gpu", gpus or [absent])
-
-
 @pytest.fixture(autouse=True)
-def kernels(gpu, monkeypatch):
-    monkeypatch.setenv("SYMTILE_TARGET", gpu)
+def kernels(gpu):
     import stock_kernels
     import triton
 
