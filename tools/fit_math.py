@@ -132,7 +132,7 @@ def constants(form: Format) -> Iterator[str]:
     yield define("Ln2", +mp.ln2)
     yield "/// Short enough for its product with any exponent to be exact."
     yield from pair("Ln2", +mp.ln2, form.precision - 12)
-    yield from pair("Log2E", 1 / mp.ln2, form.precision)
+    yield define("Log2E", 1 / mp.ln2)
     yield from pair("HalfPi", mp.pi / 2, form.precision)
     if form.name == "double":
         yield define("TwoOverPi", 2 / mp.pi)

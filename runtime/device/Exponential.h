@@ -29,7 +29,7 @@ SYMTILE_MATH_INLINE T expExcess(T r) {
 template <typename T>
 SYMTILE_MATH_INLINE Power<T> splitExp(T x) {
   using C = Constants<T>;
-  Rounded<T> n = roundToInteger(x * C::Log2EHigh);
+  Rounded<T> n = roundToInteger(x * C::Log2E);
   T r = mulAdd(n.value, -C::Ln2Low, mulAdd(n.value, -C::Ln2High, x));
   return {n.integer, expExcess(r)};
 }
@@ -107,7 +107,7 @@ SYMTILE_MATH_INLINE T log(T x) {
 template <typename T>
 SYMTILE_MATH_INLINE T log2(T x) {
   auto [exponent, rest] = splitLog(x);
-  return withLogLimits(x, mulAdd(rest, Constants<T>::Log2EHigh, exponent));
+  return withLogLimits(x, mulAdd(rest, Constants<T>::Log2E, exponent));
 }
 
 template <typename T>

@@ -45,9 +45,13 @@ SYMTILE_MATH_INLINE T fmod(T x, T y) {
 // On a GPU, these overloads take the place of the templates for f32.
 
 #if defined(__AMDGPU__)
-// LLVM selects the hardware's instructions for these, and scales subnormal
-// numbers around them.
 SYMTILE_MATH_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+
+// LLVM selects the hardware's instructions for the next two, and scales
+// subnormal numbers around them.
+SYMTILE_MATH_INLINE float exp2KeepingSubnormals(float x) {
+  return __builtin_elementwise_exp2(x);
+}
 
 SYMTILE_MATH_INLINE float log2(float x) {
   return __builtin_elementwise_log2(x);
@@ -67,22 +71,27 @@ SYMTILE_MATH_INLINE float rsqrt(float x) {
 // lg2.approx is left out: near 1 its error is absolute, not relative.
 SYMTILE_MATH_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 
+SYMTILE_MATH_INLINE float exp2KeepingSubnormals(float x) {
+  return __nvvm_ex2_approx_f(x);
+}
+
 SYMTILE_MATH_INLINE float rsqrt(float x) { return __nvvm_rsqrt_approx_f(x); }
 #endif
 
 #if defined(__AMDGPU__) || defined(__NVPTX__)
 SYMTILE_MATH_INLINE float exp(float x) {
   using C = Constants<float>;
+  // The least number whose exponential overflows. What it loses below is
+  // positive, so the infinity is not subtracted from itself.
+  constexpr float Overflowing = 0x1.62e43p+6f;
+  x = clamp(x, -ExpLimit<float>, Overflowing);
   // Rounding the product alone would cost up to 64 ulp, so restore what it
   // loses.
-  x = clamp(x, -ExpLimit<float>, ExpLimit<float>);
-  float product = x * C::Log2EHigh;
-  float lost =
-      mulAdd(x, C::Log2ELow, __builtin_fmaf(x, C::Log2EHigh, -product));
-  // The instruction behind exp2 flushes subnormal results.
-  bool subnormal = product < -126;
-  return exp2(product + (subnormal ? 32.0f : 0.0f)) *
-         mulAdd(lost, C::Ln2, 1.0f) * (subnormal ? 0x1p-32f : 1.0f);
+  float product = x * C::Log2E;
+  float lost = __builtin_fmaf(product, -C::Ln2Low,
+                              __builtin_fmaf(product, -C::Ln2High, x));
+  float power = exp2KeepingSubnormals(product);
+  return __builtin_fmaf(power, lost, power);
 }
 #endif
 

@@ -20,8 +20,7 @@ struct Constants<float> {
   /// Short enough for its product with any exponent to be exact.
   static constexpr float Ln2High = 0x1.62ep-1f;
   static constexpr float Ln2Low = 0x1.0bfbe8p-15f;
-  static constexpr float Log2EHigh = 0x1.715476p+0f;
-  static constexpr float Log2ELow = 0x1.4ae0cp-26f;
+  static constexpr float Log2E = 0x1.715476p+0f;
   static constexpr float HalfPiHigh = 0x1.921fb6p+0f;
   static constexpr float HalfPiLow = -0x1.777a5cp-25f;
   /// From here on, erf rounds to 1.
@@ -70,8 +69,7 @@ struct Constants<double> {
   /// Short enough for its product with any exponent to be exact.
   static constexpr double Ln2High = 0x1.62e42fefa4p-1;
   static constexpr double Ln2Low = -0x1.8432a1b0e2634p-43;
-  static constexpr double Log2EHigh = 0x1.71547652b82fep+0;
-  static constexpr double Log2ELow = 0x1.777d0ffda0d24p-56;
+  static constexpr double Log2E = 0x1.71547652b82fep+0;
   static constexpr double HalfPiHigh = 0x1.921fb54442d18p+0;
   static constexpr double HalfPiLow = 0x1.1a62633145c07p-54;
   static constexpr double TwoOverPi = 0x1.45f306dc9c883p-1;

@@ -8,10 +8,9 @@ from typing import Any
 
 import symtile as st
 import symtile.language as sl
-from symtile.kernels.rows import Rows, block_rows, load_tile, row_tiles
+from symtile.kernels.rows import LOG2_E, Rows, block_rows, load_tile, row_tiles
 
 IGNORED = -100
-LOG2_E = math.log2(math.e)
 
 
 @st.jit

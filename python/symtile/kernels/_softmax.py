@@ -8,7 +8,13 @@ from typing import Any
 
 import symtile as st
 import symtile.language as sl
-from symtile.kernels.rows import Rows, block_rows, load_tile, row_tiles, store_tile
+from symtile.kernels.rows import LOG2_E, Rows, block_rows, load_tile, row_tiles, store_tile
+
+
+@st.jit
+def weigh(values, top):
+    """The product rounds about as much as the difference, so `exp` would gain little."""
+    return sl.exp2((values - top) * LOG2_E)
 
 
 @st.jit
@@ -18,13 +24,13 @@ def softmax_kernel(x, out, rows, n, ROWS: sl.constexpr, WIDTH: sl.constexpr, LON
     top = sl.max(first, 1, keep_dims=True)
     for start in range(WIDTH, end, WIDTH):
         top = sl.maximum(top, sl.max(load_tile(x, block, start, -math.inf), 1, keep_dims=True))
-    weights = sl.exp(first - top)
+    weights = weigh(first, top)
     mass = sl.sum(weights, 1, keep_dims=True)
     for start in range(WIDTH, end, WIDTH):
-        mass += sl.sum(sl.exp(load_tile(x, block, start, -math.inf) - top), 1, keep_dims=True)
+        mass += sl.sum(weigh(load_tile(x, block, start, -math.inf), top), 1, keep_dims=True)
     store_tile(out, block, 0, weights * (1 / mass))
     for start in range(WIDTH, end, WIDTH):
-        store_tile(out, block, start, sl.exp(load_tile(x, block, start) - top) * (1 / mass))
+        store_tile(out, block, start, weigh(load_tile(x, block, start), top) * (1 / mass))
 
 
 def softmax(x: Any) -> Any:

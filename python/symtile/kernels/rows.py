@@ -14,6 +14,8 @@ from symtile.calls.operands import MAX_SIDE, RESULT_DTYPES
 from symtile.errors import UsageError
 from symtile.kernel import jit
 
+LOG2_E = math.log2(math.e)
+
 _GPU_TILE, _GPU_WIDEST, _IN_A_WAVE, _MOST_WAVES = 2048, 16384, 1024, 16
 _CPU_TILE, _CPU_WIDEST = 512, 2048
 

@@ -163,6 +163,26 @@ def test_math_functions(run, rng, dtype, tolerance):
     assert_allclose(out.astype("float64"), expected, rtol=tolerance, atol=tolerance)
 
 
+def test_exp_keeps_its_accuracy_from_underflow_to_overflow(run, rng):
+    @st.jit
+    def kernel(x, out):
+        at = sl.program_id(0) * N + sl.arange(0, N)
+        sl.store(out + at, sl.exp(sl.load(x + at)))
+
+    info = np.finfo("float32")
+    limits = np.log([info.max, info.smallest_normal, info.smallest_subnormal])
+    neighbours = (limits.view("int32")[:, None] + np.arange(-8, 9, dtype="int32")).view("float32")
+    edges = [0, np.nan, np.inf, -np.inf, info.max, info.min, 1e9, -1e9, *neighbours.flat]
+    x = np.array([*edges, *rng.uniform(-110, 90, 64 * N - len(edges))], "float32")
+    out = np.zeros_like(x)
+    run(kernel, x, out, grid=64)
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype("float64")).astype("float32")
+    ordinary = np.isfinite(expected) & (x != 0) & (x > -105)
+    assert_array_equal(out[~ordinary], expected[~ordinary])
+    np.testing.assert_array_max_ulp(out[ordinary], expected[ordinary], 4)
+
+
 @pytest.mark.parametrize("dtype", ["uint32", "uint64"])
 def test_umulhi(run, rng, dtype):
     @st.jit
