@@ -116,7 +116,7 @@ SYMTILE_HELPER bool isCheckDue(int64_t clock) {
   return (clock & AttemptsMask) == AttemptsMask;
 }
 
-/// On Hopper, some hundreds of waves that poll without rest starve the other
+/// On Hopper, some hundreds of waves that poll without rest slow the other
 /// kernels, which may be those that they wait for. So a wait that has come to
 /// its first check sleeps between attempts, for a small part of its length.
 SYMTILE_HELPER void backOff(int64_t clock, bool proxy) {

@@ -154,6 +154,10 @@ void Context::throwMisuse() {
     throw Error(*misuse);
 }
 
+static constexpr const char *SharingAdvice =
+    ". These ranks share a GPU, where waiting blocks can leave no room for a "
+    "late rank's kernels: if so, put a barrier before the kernel that waits";
+
 Error Context::describeFault(const abi::Record &fault,
                              const std::string &aboutPeers) const {
   std::string text = formatRecord(fault);
@@ -164,7 +168,8 @@ Error Context::describeFault(const abi::Record &fault,
   if (fault.kind == abi::RecordKind::BadPeer)
     return Error(checker ? ErrorKind::Check : ErrorKind::Usage, text, where);
   return Error(ErrorKind::Peer, name(), " timed out after ", timeout.count(),
-               " s: ", text, aboutPeers, TimeoutAdvice);
+               " s: ", text, aboutPeers, TimeoutAdvice,
+               sharers > 1 && !device.isHost() ? SharingAdvice : "");
 }
 
 void Context::report() {

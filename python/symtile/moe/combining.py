@@ -114,6 +114,13 @@ def open_combine(half, length, count, control, QUANTIZED: sl.constexpr, P: sl.co
 
 
 @jit
+def as_opened(control, P: sl.constexpr):
+    """What `open_combine` returned in an earlier kernel."""
+    words = sl.load(control[0] + sl.arange(0, P.rank_tile), everyone(P))
+    return sl.load(control[3]) + 1, words.to(sl.int32)
+
+
+@jit
 def sum_steps(
     out,
     rows,
@@ -158,10 +165,16 @@ def close_combine(epoch, ready, control, QUANTIZED: sl.constexpr, P: sl.constexp
 def combine(
     out, tokens, half, length, count, buffers, routes, control, P: sl.constexpr, F: sl.constexpr
 ):
-    """Fetches and sums the answers. This rank's are `length` rows in that `half` of `buffers`."""
+    """Fetches and sums the answers. This rank's are `length` rows in that `half` of `buffers`.
+
+    `half` is None after `begin_combine`.
+    """
     QUANTIZED: sl.constexpr = buffers[1] is not None
     ROWS: sl.constexpr = (P.fp8_combine if QUANTIZED else P.combine).rows
-    epoch, ready = open_combine(half, length, count, control, QUANTIZED, P)
+    if half is None:
+        epoch, ready = as_opened(control, P)
+    else:
+        epoch, ready = open_combine(half, length, count, control, QUANTIZED, P)
     first, end = share_of(tokens, ROWS)
     for start in range(first, end, ROWS):
         rows = start + sl.arange(0, ROWS)[:, None]
@@ -175,23 +188,18 @@ def begin_combine(half, length, count, control, QUANTIZED: sl.constexpr, P: sl.c
     open_combine(half, length, count, control, QUANTIZED, P)
 
 
-@jit
-def heard(control, P: sl.constexpr):
-    return sl.load(control[0] + sl.arange(0, P.rank_tile), everyone(P)).to(sl.int32)
-
-
 @jit(do_not_specialize=["tokens"])
 def sum_rows(
     out, tokens, buffers, routes, control, ROWS: sl.constexpr, P: sl.constexpr, F: sl.constexpr
 ):
     """It waits for nothing, so it can have far more blocks than are resident."""
     rows, step = own_step(ROWS, F)
-    sum_steps(out, rows, tokens, step, 1, heard(control, P), buffers, routes, P, F)
+    sum_steps(out, rows, tokens, step, 1, as_opened(control, P)[1], buffers, routes, P, F)
 
 
 @jit
 def end_combine(control, QUANTIZED: sl.constexpr, P: sl.constexpr):
-    close_combine(sl.load(control[3]) + 1, heard(control, P), control, QUANTIZED, P)
+    close_combine(*as_opened(control, P), control, QUANTIZED, P)
 
 
 @jit

@@ -130,6 +130,7 @@ class Exchange:
         # Ranks that share a GPU take turns with their waiting kernels, so they launch alike.
         if world._shares_gpu and max_tokens >= plan.bulk_from:
             self._launches.bulk_from = 0
+        self._launches.waits_apart = world._shares_gpu
 
         self._combine_input: Array | None = None
         # The addresses that every call compares with its arguments'.
@@ -446,7 +447,7 @@ class Exchange:
     def _launch(self, first: list[Launch], second: list[Launch], later: str | None) -> None:
         """Leaves the second to the call that `later` names, if any."""
         launches = first + second
-        if any(launch.share is None for launch in launches):
+        if self._launches.waits_apart or not all(launch.resident for launch in launches):
             # No kernel may be loaded, or fail to compile, once an earlier one waits for peers.
             for launch in launches[1:]:
                 launch.prepare()
@@ -468,9 +469,7 @@ class Exchange:
             return [], launches.combine(out, tokens, half, min(answers.length, capacity), False)
         # The answers are written to the half that they are not read from.
         first = [launches.stage(answers, tokens, 1 - half)]
-        # On a shared GPU a late rank stages among the others' blocks, whose polling slows it.
-        share = 0.5 if self._world._shares_gpu else 1
-        return first, launches.combine(out, tokens, 1 - half, capacity, quantize, share)
+        return first, launches.combine(out, tokens, 1 - half, capacity, quantize)
 
     def _dispatch_into(
         self, arrays: Sequence[Any], copies: Sequence[Any], _: object, quantize: bool = False

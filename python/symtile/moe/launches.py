@@ -22,8 +22,8 @@ class Launch(NamedTuple):
     steps: int
     """Pieces of work for the blocks to share."""
     arguments: tuple[Any, ...]
-    share: float | None = 1
-    """Its part of the blocks that can be resident. With None, each step has a block of its own."""
+    resident: bool = True
+    """If not, each step has a block of its own."""
 
     def prepare(self) -> int:
         return self.kernel.prepare(*self.arguments, num_warps=self.warps)
@@ -31,8 +31,8 @@ class Launch(NamedTuple):
     def __call__(self) -> None:
         """On as many resident blocks as can each get the same number of steps."""
         blocks = steps = max(1, self.steps)
-        if self.share and steps > 1:
-            blocks = cdiv(steps, cdiv(steps, max(1, int(self.prepare() * self.share))))
+        if self.resident and steps > 1:
+            blocks = cdiv(steps, cdiv(steps, self.prepare()))
         self.kernel[blocks](*self.arguments, num_warps=self.warps)
 
 
@@ -51,7 +51,7 @@ def _over(kernel: Kernel, tiling: Tiling, rows: int, *arguments: Any) -> Launch:
 
 
 def _in_bulk(kernel: Kernel, tiling: Tiling, rows: int, parts: int, *arguments: Any) -> Launch:
-    return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows) * parts, arguments, share=None)
+    return Launch(kernel, tiling.warps, cdiv(rows, tiling.rows) * parts, arguments, resident=False)
 
 
 def _format_of(payload: Payload, columns: int) -> Format:
@@ -80,6 +80,9 @@ class Launches:
         self._formats: dict[tuple[int, bool], Format] = {}
         self._routing = plan.for_routing()
         self.bulk_from = plan.bulk_from
+        # Ranks that share a GPU await the answers in one block. A whole grid of them would
+        # spread over every compute unit, and leave none with room for a late rank's kernels.
+        self.waits_apart = False
 
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
         """The arguments that both halves of a dispatch take."""
@@ -170,23 +173,26 @@ class Launches:
         return _over(combining.stage, plan.answer, rows, *arguments)
 
     def combine(
-        self, out: Any, tokens: int, half: int, length: int, quantize: bool, share: float = 1
+        self, out: Any, tokens: int, half: int, length: int, quantize: bool
     ) -> list[Launch]:
         plan, buffers = self._plan, self._rows("tokens", "answer scales", quantize)
         state = self._count, buffers, self._routes, self._combine_control
+        common = self._combine_control, quantize, plan
+        begin = Launch(combining.begin_combine, 1, 1, (half, length, self._count, *common))
         if tokens >= self.bulk_from:
-            common = self._combine_control, quantize, plan
             tiling = plan.fp8_combine if quantize else plan.bulk
             shape = self._format(tiling.columns, quantize)
             summed = out, tokens, *state[1:], tiling.rows, plan, shape
             return [
-                Launch(combining.begin_combine, 1, 1, (half, length, self._count, *common)),
+                begin,
                 _in_bulk(combining.sum_rows, tiling, tokens, shape.steps, *summed),
                 Launch(combining.end_combine, 1, 1, common),
             ]
         tiling = plan.fp8_combine if quantize else plan.combine
-        arguments = out, tokens, half, length, *state, plan, self._format(tiling.columns, quantize)
-        return [_over(combining.combine, tiling, tokens, *arguments)._replace(share=share)]
+        rest = length, *state, plan, self._format(tiling.columns, quantize)
+        if self.waits_apart:
+            return [begin, _over(combining.combine, tiling, tokens, out, tokens, None, *rest)]
+        return [_over(combining.combine, tiling, tokens, out, tokens, half, *rest)]
 
     def combine_by_mail(
         self, answers: Answers | None, out: Any, tokens: int, quantize: bool

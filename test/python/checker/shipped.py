@@ -10,7 +10,7 @@ import numpy as np
 from collectives_reference import Case, check_norm, check_uneven, run_cases, small_workspace
 from fused_reference import SMALL, assert_same, expected, integers, operands, product
 from layer_workloads import layer_forward
-from moe_modes import BULK, LOW_LATENCY, NODES, PLAIN, decoded, valid
+from moe_modes import BULK, LOW_LATENCY, NODES, PLAIN, SHARED, decoded, valid
 from moe_reference import random_batches
 from ring_reference import RingCase, run_ring_cases
 
@@ -214,6 +214,7 @@ def demo_layer(world):
 WORKLOADS = {
     _moe("moe", PLAIN, ["erased", "whole", "split", "fp8", "traced"]): ["moe/signals.py"],
     _moe("moe_in_bulk", BULK, ["erased", "whole", "split", "fp8"]): ["moe/signals.py"],
+    _moe("moe_on_one_gpu", SHARED, ["erased", "whole", "split", "fp8"]): [],
     _moe("moe_by_mail", LOW_LATENCY, ["erased", "split", "split", "fp8"]): ["moe/signals.py"],
     _moe("moe_across_nodes", NODES, ["erased", "split", "whole"]): ["moe/signals.py"],
     _products("all_gather_matmul"): ["fused/gather.py", "fused/greeting.py", "calls/epochs.py"],

@@ -190,6 +190,8 @@ def whole_waves(listing):
             yield f"a multiply lacks some lanes: {each}"
 
 
+RULES = no_scratch, coherent_loads, release, acquire, fenced_tma, published_operands, whole_waves
+
+
 def violations(listing):
-    rules = no_scratch, coherent_loads, release, acquire, fenced_tma, published_operands
-    return sorted({violation for rule in (*rules, whole_waves) for violation in rule(listing)})
+    return sorted({violation for rule in RULES for violation in rule(listing)})

@@ -17,7 +17,7 @@ TYPES = ["float16", "int8", "float8_e4m3fn"]
 
 
 @st.jit
-def first_rows(a, b, out, rows, down, across, SIDE: sl.constexpr, DEPTH: sl.constexpr):
+def first_rows(a, b, out, rows, down, across, SIDE: sl.constexpr):
     """With strides that it does not know, the compiler stores straight from the product's lanes."""
     i, j, k = sl.arange(0, SIDE)[:, None], sl.arange(0, SIDE)[None, :], sl.arange(0, DEPTH)
     x, y = sl.load(a + i * DEPTH + k[None, :]), sl.load(b + j * DEPTH + k[:, None])
@@ -26,7 +26,7 @@ def first_rows(a, b, out, rows, down, across, SIDE: sl.constexpr, DEPTH: sl.cons
 
 def compiled_for(gpu, dtype, side, warps):
     pointers = st.pointer(dtype), st.pointer(dtype), st.pointer("float32")
-    return first_rows.compile(*pointers, 5, 3, 7, side, DEPTH, num_warps=warps, target=gpu)
+    return first_rows.compile(*pointers, 5, 3, 7, side, num_warps=warps, target=gpu)
 
 
 @pytest.mark.parametrize(("side", "warps"), BLOCKS)
@@ -35,7 +35,7 @@ def test_the_rows_that_are_kept_are_right(run, rng, dtype, side, warps):
     a, b = (small_integers(rng, (side, DEPTH), np.dtype(dtype)) for _ in range(2))
     out = np.zeros((side, side, 2), "float32")
     rows = side - 11
-    run(first_rows, a, b, out, rows, 2 * side, 2, side, DEPTH, num_warps=warps)
+    run(first_rows, a, b, out, rows, 2 * side, 2, side, num_warps=warps)
     assert_array_equal(out[:rows, :, 0], exact(a, b.T)[:rows])
     assert not out[rows:].any()
 

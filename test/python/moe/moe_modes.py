@@ -16,15 +16,18 @@ class Mode(NamedTuple):
     """The ranks in each group that map each other; 0 for all."""
     bulk: bool = False
     """Batches of 5 tokens count as large, so ranks and rounds differ in their kernels."""
+    shared: bool = False
+    """With the kernels of ranks that share a GPU."""
 
     def __str__(self):
-        names = "low-latency", "split", "fp8", f"nodes-of-{self.mapped}", "bulk"
+        names = "low-latency", "split", "fp8", f"nodes-of-{self.mapped}", "bulk", "shared"
         return "-".join(name for name, on in zip(names, self, strict=True) if on) or "plain"
 
     def exchange(self, world, *sizes, **settings):
         ex = st.moe.Exchange(world, *sizes, low_latency=self.low_latency, **settings)
         if self.bulk:
             ex._launches.bulk_from = 0 if world._shares_gpu else 5
+        ex._launches.waits_apart |= self.shared
         return ex
 
     def dispatch(self, ex, *batch, between=lambda: None, **options):
@@ -58,7 +61,8 @@ FP8, FP8_MAIL = Mode(quantize=True), MAIL._replace(quantize=True)
 # No rank maps another; and a gateway passes tokens on, given three ranks or more.
 APART, NODES = Mode(mapped=1), Mode(mapped=2)
 BULK, FP8_BULK = Mode(bulk=True), Mode(split=True, quantize=True, bulk=True)
-EVERY_MODE = [PLAIN, SPLIT, LOW_LATENCY, MAIL, FP8, FP8_MAIL, APART, BULK, FP8_BULK]
+SHARED = Mode(shared=True)
+EVERY_MODE = [PLAIN, SPLIT, LOW_LATENCY, MAIL, FP8, FP8_MAIL, APART, BULK, FP8_BULK, SHARED]
 
 
 def modes(quick, thorough=()):

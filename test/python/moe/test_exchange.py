@@ -101,7 +101,7 @@ def test_no_grid_outgrows_hips_limit(hidden, tokens):
     launches = Launches(plan, "bfloat16", "float8_e4m3fnuz", example, None, None)
     answers = Answers(None, 8 * tokens, (None, None, 8 * tokens), True)
     for each in launches.stage(answers, tokens, 1), *launches.combine(None, tokens, 1, 0, True):
-        assert each.share or each.steps * each.warps * 64 < 2**32
+        assert each.resident or each.steps * each.warps * 64 < 2**32
 
 
 @modes([LOW_LATENCY], [MAIL])

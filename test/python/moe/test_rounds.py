@@ -9,6 +9,7 @@ from moe_soak import start_at
 
 import symtile as st
 import symtile.language as sl
+from symtile.fused.products import matmul
 
 
 def batch(values, ids, weights=None, hidden=8):
@@ -54,9 +55,7 @@ def dawdle(word, steps):
 
 
 @pytest.mark.parametrize("quantize", [False, True], ids=["bfloat16", "fp8"])
-def test_a_gpu_full_of_waiting_blocks_does_not_starve_a_late_rank(target, timeout, quantize):
-    if target.startswith("cpu"):
-        pytest.skip("it needs a GPU that the ranks can fill")
+def test_ranks_that_await_answers_do_not_starve_a_late_one(gpu, timeout, quantize):
     ranks, tokens, hidden = 8, 768, 7168
     ids = np.tile(np.arange(ranks, dtype=np.int32), (tokens, 1))
 
@@ -65,9 +64,12 @@ def test_a_gpu_full_of_waiting_blocks_does_not_starve_a_late_rank(target, timeou
         x, word = st.to_device(np.ones((tokens, hidden), "bfloat16")), st.to_device(ids[0])
         labels = st.to_device(ids), st.to_device(ids.astype(np.float32))
         y = st.to_device(np.ones((ranks * tokens, hidden), "bfloat16"))
+        square, product = (st.to_device(np.ones((512, 512), "bfloat16")) for _ in range(2))
         for late in 0, 16_000:
             got = ex.dispatch(x, *labels)
             dawdle[1](word, 16 + late * world.rank, num_warps=1)
+            # Each of its blocks needs a compute unit to itself.
+            matmul(square, square, product)
             out = ex.combine(y, got, quantize=quantize).numpy()
         return np.unique(out).tolist()
 
