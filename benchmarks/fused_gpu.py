@@ -17,19 +17,35 @@ from symtile import fused
 from symtile.benchmarks.report import Row
 from symtile.benchmarks.timing import Step, capture
 from symtile.benchmarks.trials import OURS, Trial, compare, is_product, time_in_turn
+from symtile.calls.epochs import keep_in_step
 from symtile.fused import Tiling, local
 from symtile.fused.factors import factors
-from symtile.fused.products import matmul
 from symtile.fused.tiling import choose_tiling
 
 RANKS = 8
 ALONE, IN_TURN = "no communication", "in turn"
+# With a block for each tile, so that one rank's product after another has the whole GPU.
+WHOLE = ", whole GPU"
 _ROUNDS = 3
 # For the library's workspace and the baseline's buffer.
 _HEAP_BYTES = 5 << 28
 # What is tried beside the default tiling.
 _CHANGES: list[dict[str, Any]] = [{}, {"group": 4}, {"group": 4, "carry": 0}]
+_PACED_GROUPS, _WHOLE_GROUPS = (4, 8), (8, 16)
 _COPY_WARPS = 16
+
+
+@st.jit
+def _paced_matmul(a, b, out, pace, T: sl.constexpr):
+    """A rank's few blocks would drift apart, and then share no reads in the cache."""
+    m, n = a[1][0], b[1][1]
+    tiles = local.tile_count(m, n, T)
+    for tile in range(sl.program_id(0), tiles, sl.num_programs(0)):
+        if tile - sl.program_id(0) + sl.num_programs(0) <= tiles:
+            keep_in_step(pace)
+        row, column = local.corner_of(tile, m, n, T)
+        rows = row + sl.arange(0, T.rows)
+        local.store_rows(out, n, rows, rows < m, column, local.multiply(a, b, row, column, T))
 
 
 @st.jit
@@ -93,22 +109,26 @@ def _ways(
     between = world.empty(tuple((case.a if case.gathers else case.exact).shape), "bfloat16")
     plain = (between, b, out) if case.gathers else (a, b, between)
     tiling = choose_tiling(None, world.target, a.itemsize, len(case.a))
-    # The copies take as many blocks as the product, so that neither can keep the other off the GPU.
-    matrices = (each.matrix for each in factors(*plain[:2]))
+    operands = *(each.matrix for each in factors(*plain[:2])), plain[2]
     options = {"num_warps": tiling.warps, "num_stages": tiling.stages}
-    blocks = local.matmul.prepare(*matrices, plain[2], tiling, **options)
+    pace = world.zeros(1, "uint64")
+    # The copies take as many blocks as the product, so that neither can keep the other off the GPU.
+    blocks = _paced_matmul.prepare(*operands, pace, tiling, **options)
 
     def copy(kernel: st.Kernel, *arguments: Any) -> None:
         budget = kernel.prepare(*arguments, num_warps=_COPY_WARPS)
         kernel[min(blocks, budget)](*arguments, num_warps=_COPY_WARPS)
 
-    def alone(tiling: Tiling, _: int) -> None:
-        matmul(*plain, tiling=tiling)
+    def alone(whole: bool, tiling: Tiling, _: int) -> None:
+        if whole:
+            local.matmul[tiling.tiles(*plain[2].shape)](*operands, tiling, **options)
+        else:
+            _paced_matmul[blocks](*operands, pace, tiling, **options)
 
-    def in_turn(tiling: Tiling, at: int) -> None:
+    def in_turn(whole: bool, tiling: Tiling, at: int) -> None:
         if case.gathers:
             copy(_all_gather, a, between, a.numel(), 32768)
-        alone(tiling, at)
+        alone(whole, tiling, at)
         if not case.gathers:
             copy(_reduce_scatter, between, out, out.numel(), 8192)
 
@@ -116,12 +136,16 @@ def _ways(
         function = fused.all_gather_matmul if case.gathers else fused.matmul_reduce_scatter
         function(world, a, b, out, tiling=tiling)
 
-    return {
-        (side, str(change)): functools.partial(way, tiling._replace(**change))
-        for side, way in ((OURS, together), (IN_TURN, in_turn), (ALONE, alone))
+    ways: dict[tuple[str, str], Step] = {
+        (OURS, str(change)): functools.partial(together, tiling._replace(**change))
         for change in _CHANGES
-        if side == OURS or "carry" not in change
     }
+    for side, way in (IN_TURN, in_turn), (ALONE, alone):
+        for whole, groups in (False, _PACED_GROUPS), (True, _WHOLE_GROUPS):
+            for group in groups:
+                step = functools.partial(way, whole, tiling._replace(group=group))
+                ways[side + WHOLE * whole, f"group {group}"] = step
+    return ways
 
 
 def _run_rank(world: st.World, case: Case) -> list[Trial]:
@@ -136,7 +160,7 @@ def _run_rank(world: st.World, case: Case) -> list[Trial]:
     correct = []
     for key, way in _ways(world, case, a, b, out).items():
         # The product alone was checked as a part of the way before it.
-        if key[0] != ALONE:
+        if not key[0].startswith(ALONE):
             out.fill_(torch.nan)
         world.barrier()
         way(0)
@@ -170,8 +194,9 @@ def trials(quick: bool = False) -> Iterator[Trial]:
 
 def rows(results: Sequence[Trial]) -> Iterator[Row]:
     for name in dict.fromkeys(trial.case for trial in results):
-        yield compare(results, name, ALONE, 1 / 1.15)
-        yield compare(results, name, IN_TURN, 1.0)
+        for blocks in "", WHOLE:
+            yield compare(results, name, ALONE + blocks, 1 / 1.15)
+            yield compare(results, name, IN_TURN + blocks, 1.0)
 
 
 def measure(quick: bool) -> Iterator[Row]:
