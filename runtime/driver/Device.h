@@ -6,6 +6,7 @@
 #include "runtime/Memory.h"
 #include "runtime/device/Abi.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
@@ -161,6 +162,10 @@ public:
   virtual ~Device() = default;
 
   bool isHost() const { return platform == Platform::Cpu; }
+  /// The rest is room for kernels that do not wait, such as the proxy's.
+  uint64_t unitsForWaiting() const {
+    return computeUnits - std::max(1, computeUnits / 32);
+  }
   /// The same in every process that uses this device.
   virtual std::string identity() = 0;
   virtual uint64_t defaultHeapBytes(uint32_t sharers) = 0;

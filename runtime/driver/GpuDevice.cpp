@@ -329,10 +329,8 @@ public:
   }
 
   uint64_t residentBlocks(uint32_t sharers) const override {
-    // The rest is room for kernels that do not wait, such as the proxy's.
-    int all = device.computeUnits;
-    uint64_t usable = all - std::max(1, all / 32);
-    return std::max<uint64_t>(1, usable * blocksPerMultiprocessor / sharers);
+    return std::max<uint64_t>(1, device.unitsForWaiting() *
+                                     blocksPerMultiprocessor / sharers);
   }
 
 private:

@@ -169,7 +169,7 @@ Error Context::describeFault(const abi::Record &fault,
     return Error(checker ? ErrorKind::Check : ErrorKind::Usage, text, where);
   return Error(ErrorKind::Peer, name(), " timed out after ", timeout.count(),
                " s: ", text, aboutPeers, TimeoutAdvice,
-               sharers > 1 && !device.isHost() ? SharingAdvice : "");
+               unitShare() ? SharingAdvice : "");
 }
 
 void Context::report() {

@@ -53,6 +53,13 @@ public:
   uint64_t blockBudget(const Kernel &kernel) const {
     return checker ? checker->blockBudget() : kernel.parallelBlocks(sharers);
   }
+  /// This rank's part of the compute units, if other ranks share its GPU. While
+  /// none has more waiting blocks than that, some units stay wholly free.
+  std::optional<uint64_t> unitShare() const {
+    if (sharers < 2 || device.isHost())
+      return std::nullopt;
+    return std::max<uint64_t>(1, device.unitsForWaiting() / sharers);
+  }
   /// Reports on earlier kernels first.
   void launch(const Kernel &kernel, Grid grid, const Parameters &parameters,
               Stream stream);

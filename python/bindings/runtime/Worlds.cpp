@@ -149,6 +149,7 @@ static void bindForeignCode(py::module_ &module,
       .def("lend_state", &World::lendState)
       .def("load_foreign", &loadForeign, py::return_value_policy::reference)
       .def("block_budget", &World::blockBudget)
+      .def_property_readonly("unit_share", &World::unitShare)
       .def("launch_foreign", &launchForeign)
       .def("launch_words", &launchWords)
       .def("while_compiling",

@@ -124,7 +124,8 @@ def _bind(
     """On up to that many blocks. Even with nothing to move, peers expect one."""
     wave = wave_size(space.target)
     options = {} if space.target == "cpu" else {"num_warps": threads // wave}
-    budget = kernel.prepare(*fixed, *arrays, **options) // (_ASYNC_SHARE if aside else 1)
+    budget = kernel.prepare(*fixed, *arrays, **options)
+    budget = min(budget, space.native.unit_share or budget) // (_ASYNC_SHARE if aside else 1)
     return Bound(kernel, max(min(blocks, budget), 1), fixed, options)
 
 

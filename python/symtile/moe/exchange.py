@@ -130,7 +130,7 @@ class Exchange:
         # Ranks that share a GPU take turns with their waiting kernels, so they launch alike.
         if world._shares_gpu and max_tokens >= plan.bulk_from:
             self._launches.bulk_from = 0
-        self._launches.waits_apart = world._shares_gpu
+        self._launches.unit_share = world._native.unit_share
 
         self._combine_input: Array | None = None
         # The addresses that every call compares with its arguments'.
@@ -447,7 +447,7 @@ class Exchange:
     def _launch(self, first: list[Launch], second: list[Launch], later: str | None) -> None:
         """Leaves the second to the call that `later` names, if any."""
         launches = first + second
-        if self._launches.waits_apart or not all(launch.resident for launch in launches):
+        if self._launches.unit_share or not all(launch.resident for launch in launches):
             # No kernel may be loaded, or fail to compile, once an earlier one waits for peers.
             for launch in launches[1:]:
                 launch.prepare()

@@ -24,6 +24,8 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]
     resident: bool = True
     """If not, each step has a block of its own."""
+    most: int | None = None
+    """A limit on the resident blocks."""
 
     def prepare(self) -> int:
         return self.kernel.prepare(*self.arguments, num_warps=self.warps)
@@ -32,7 +34,7 @@ class Launch(NamedTuple):
         """On as many resident blocks as can each get the same number of steps."""
         blocks = steps = max(1, self.steps)
         if self.resident and steps > 1:
-            blocks = cdiv(steps, cdiv(steps, self.prepare()))
+            blocks = cdiv(steps, cdiv(steps, min(self.prepare(), self.most or steps)))
         self.kernel[blocks](*self.arguments, num_warps=self.warps)
 
 
@@ -80,9 +82,14 @@ class Launches:
         self._formats: dict[tuple[int, bool], Format] = {}
         self._routing = plan.for_routing()
         self.bulk_from = plan.bulk_from
-        # Ranks that share a GPU await the answers in one block. A whole grid of them would
-        # spread over every compute unit, and leave none with room for a late rank's kernels.
-        self.waits_apart = False
+        # Where ranks share a GPU, the most blocks that may wait for a late one. More would
+        # spread over every compute unit, and leave none with room for its kernels.
+        self.unit_share: int | None = None
+
+    def _waiting(self, kernel: Kernel, tiling: Tiling, rows: int, *arguments: Any) -> Launch:
+        return Launch(
+            kernel, tiling.warps, cdiv(rows, tiling.rows), arguments, most=self.unit_share
+        )
 
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
         """The arguments that both halves of a dispatch take."""
@@ -124,18 +131,18 @@ class Launches:
             shape = _format_of(payload, plan.bulk.columns * widening)
             moved = (x, scales), tokens, self._routes, inbox[0], plan, shape
             first = [
-                _over(dispatching.route, plan.route, tokens, *routing),
+                self._waiting(dispatching.route, plan.route, tokens, *routing),
                 _in_bulk(dispatching.send_rows, plan.bulk, tokens, shape.steps, *moved),
                 Launch(dispatching.end_dispatch, 1, 1, (self._controls[0], form, plan, not halves)),
             ]
         else:
             rows = tiling.lanes * tiling.rows if self._has_lanes else tokens
             arguments = (x, scales), *labels, *receiver, not halves
-            first = [_over(dispatching.dispatch, tiling, rows, *arguments)]
+            first = [self._waiting(dispatching.dispatch, tiling, rows, *arguments)]
         if not halves:
             return first, []
         rows = plan.capacity * by_mail
-        return first, [_over(dispatching.finish_dispatch, tiling, rows, *receiver)]
+        return first, [self._waiting(dispatching.finish_dispatch, tiling, rows, *receiver)]
 
     def _format(self, columns: int, quantize: bool) -> Format:
         if (columns, quantize) not in self._formats:
@@ -190,7 +197,8 @@ class Launches:
             ]
         tiling = plan.fp8_combine if quantize else plan.combine
         rest = length, *state, plan, self._format(tiling.columns, quantize)
-        if self.waits_apart:
+        if self.unit_share:
+            # Its blocks are too small to make do with so few, so one waits for them all.
             return [begin, _over(combining.combine, tiling, tokens, out, tokens, None, *rest)]
         return [_over(combining.combine, tiling, tokens, out, tokens, half, *rest)]
 
@@ -209,7 +217,9 @@ class Launches:
         mailbox = self._rows("answers", "answer scales", quantize)
         receiver = out, tokens, self._routes, summed
         arguments = *sender, mailbox, *receiver, self._combine_control, plan
-        return Launch(combining.combine_by_mail, plan.combine.warps, steps, arguments)
+        return Launch(
+            combining.combine_by_mail, plan.combine.warps, steps, arguments, most=self.unit_share
+        )
 
     def copy_out(self, sources: Sequence[Any], copies: Sequence[Any]) -> Launch:
         """Both are the fields of a Received."""

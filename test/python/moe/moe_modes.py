@@ -27,7 +27,8 @@ class Mode(NamedTuple):
         ex = st.moe.Exchange(world, *sizes, low_latency=self.low_latency, **settings)
         if self.bulk:
             ex._launches.bulk_from = 0 if world._shares_gpu else 5
-        ex._launches.waits_apart |= self.shared
+        if self.shared:
+            ex._launches.unit_share = 2
         return ex
 
     def dispatch(self, ex, *batch, between=lambda: None, **options):

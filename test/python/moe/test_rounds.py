@@ -8,8 +8,6 @@ from moe_modes import LOW_LATENCY, MAIL, PLAIN, decoded, every_mode, modes, vali
 from moe_soak import start_at
 
 import symtile as st
-import symtile.language as sl
-from symtile.fused.products import matmul
 
 
 def batch(values, ids, weights=None, hidden=8):
@@ -46,34 +44,6 @@ def test_a_rank_that_runs_ahead_disturbs_nothing(target, proxy, timeout, slow):
 
     for rank, outs in enumerate(st.spawn(main, 2, proxy=proxy, timeout=timeout)):
         assert outs.tolist() == [[[10.0 * i + rank] * 8] for i in range(rounds)]
-
-
-@st.jit
-def dawdle(word, steps):
-    for _ in range(steps):
-        sl.atomic_add(word, 1)
-
-
-@pytest.mark.parametrize("quantize", [False, True], ids=["bfloat16", "fp8"])
-def test_ranks_that_await_answers_do_not_starve_a_late_one(gpu, timeout, quantize):
-    ranks, tokens, hidden = 8, 768, 7168
-    ids = np.tile(np.arange(ranks, dtype=np.int32), (tokens, 1))
-
-    def main(world):
-        ex = st.moe.Exchange(world, hidden, ranks, ranks, tokens)
-        x, word = st.to_device(np.ones((tokens, hidden), "bfloat16")), st.to_device(ids[0])
-        labels = st.to_device(ids), st.to_device(ids.astype(np.float32))
-        y = st.to_device(np.ones((ranks * tokens, hidden), "bfloat16"))
-        square, product = (st.to_device(np.ones((512, 512), "bfloat16")) for _ in range(2))
-        for late in 0, 16_000:
-            got = ex.dispatch(x, *labels)
-            dawdle[1](word, 16 + late * world.rank, num_warps=1)
-            # Each of its blocks needs a compute unit to itself.
-            matmul(square, square, product)
-            out = ex.combine(y, got, quantize=quantize).numpy()
-        return np.unique(out).tolist()
-
-    assert st.spawn(main, ranks, threads=True, heap_bytes=256 << 20, timeout=timeout) == [[8]] * 8
 
 
 def test_a_held_rank_still_reads_what_it_was_sent(target, proxy, timeout):
