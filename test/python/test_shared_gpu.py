@@ -1,4 +1,4 @@
-"""Ranks that share a GPU: those that wait in a library call leave room for a late one."""
+"""Ranks that share a GPU: those that wait must not starve a late one."""
 
 import numpy as np
 import pytest
@@ -18,6 +18,15 @@ DELAYS = 16, 100_000
 def dawdle(word, steps):
     for _ in range(steps):
         sl.atomic_add(word, 1)
+
+
+@st.jit
+def await_or_release(flags, word, steps):
+    if sl.rank() == 0:
+        dawdle(word, steps)
+        sl.signal(flags + sl.arange(0, 8), 1, 1)
+    else:
+        sl.wait(flags + sl.arange(0, 8), 1)
 
 
 def ones(*shape):
@@ -69,3 +78,13 @@ def test_collectives(gpu, timeout, function, value, elements):
         return np.unique(out).tolist()
 
     assert on_ranks(main, timeout) == [[value]] * RANKS
+
+
+def test_hundreds_of_polling_waves_let_other_accesses_through(gpu, timeout):
+    def main(world):
+        arguments = world.zeros(8, "uint64"), st.to_device(np.zeros(1, "int32")), DELAYS[1]
+        blocks = min(await_or_release.prepare(*arguments, num_warps=1), 1024)
+        await_or_release[blocks if world.rank else 1](*arguments, num_warps=1)
+        return arguments[1].numpy().item()
+
+    assert st.spawn(main, 2, threads=True, heap_bytes=1 << 20, timeout=timeout) == [DELAYS[1], 0]
