@@ -145,6 +145,11 @@ def soft_roce(full: bool) -> Tally:
         return check_by_last_words(guest, "env", *settings, *scenarios) + native.result()
 
 
+def only_on(target: str) -> tuple[str, ...]:
+    """The options with which pytest takes every test that can run there."""
+    return "-m", "", f"--target={target}", f"-k={target}"
+
+
 def gpu_steps() -> dict[str, Step]:
     """Refuses at once if they could not run."""
     probe = (
@@ -156,9 +161,8 @@ def gpu_steps() -> dict[str, Step]:
     if has_torch != "True":
         sys.exit(f"the PyTorch in .venv cannot use {target}; install its build for that GPU there")
     # One process at a time, since kernels that wait need the GPU to themselves.
-    chosen = "-n0", "-m", "", f"--target={target}", f"-k={target}"
     return {
-        f"pytest on {target}": partial(pytest, *chosen),
+        f"pytest on {target}": partial(pytest, "-n0", *only_on(target)),
         "benchmarks": partial(check, "symtile", "bench", "--plot", "build/plots"),
     }
 

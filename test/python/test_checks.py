@@ -73,3 +73,13 @@ def test_the_guest_survives_its_kernel_patching_itself(tmp_path):
         pytest.skip("the emulated guest needs Debian on x86-64")
     done = subprocess.run([guest, "bash", "-c", PATCHING], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_the_run_on_a_gpu_takes_tests_that_ask_for_it_in_any_way():
+    here = Path(__file__).parent
+    files = "collectives/test_collective_results.py", "io/test_io_gpu.py", "test_shared_gpu.py"
+    command = [sys.executable, "-m", "pytest", "-q", "--collect-only", *checks.only_on("gfx942")]
+    listed = subprocess.check_output([*command, *(here / name for name in files)], text=True)
+    assert "::test_symmetric_arrays_on_all_ranks_or_on_some[gfx942-" in listed
+    assert "::test_between_processes[gfx942]" in listed
+    assert "::test_a_gpus_layouts[gfx942]" in listed
