@@ -146,7 +146,8 @@ def time_decoding(
 
     world.barrier()
     round_trip(0)
-    seconds = timer(world, round_trip, _KERNELS // (4 if split else 2))
+    kernels = 4 if split else 2 if exchanges[0]._plan.low_latency else 3
+    seconds = timer(world, round_trip, _KERNELS // kernels)
     verify(torch.equal(outs, expected), "a round trip")
     return seconds
 

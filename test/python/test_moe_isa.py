@@ -5,6 +5,10 @@ from isa import rules
 from isa.checks import GPUS, assert_ordered
 
 import symtile as st
+from symtile.moe.launches import Launches
+from symtile.moe.memory import example
+from symtile.moe.plan import make_plan
+from symtile.moe.settings import native_fp8
 
 # For each kernel, the arrays that it reads rows from and writes rows to.
 ROWS = {
@@ -69,3 +73,13 @@ def test_low_latency_kernels_only_write_and_poll(gpu, quantize):
         assert bool(rules.polls(listing)) == (name != "dispatch")
         for each in rules.accesses(listing):
             assert each.kind in ("load", "store") and not each.comes_from("get", "combine"), each
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_a_combine_on_a_shared_gpu_keeps_the_memory_model(gpu):
+    plan = make_plan(gpu, 8, 7168, 256, 8, 128, 2)
+    launches = Launches(plan, "bfloat16", native_fp8(gpu), example, None, None)
+    launches.unit_share = 16
+    _, summing = launches.combine(st.pointer("bfloat16"), 128, 0, 0, False)
+    compiled = summing.kernel.compile(*summing.arguments, target=gpu, num_warps=summing.warps)
+    assert rules.widths(assert_ordered(compiled), "load", "buffers[0]") == {16}

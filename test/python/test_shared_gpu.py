@@ -6,12 +6,18 @@ from moe_modes import FP8, LOW_LATENCY, MAIL, PLAIN, modes
 
 import symtile as st
 import symtile.language as sl
-from symtile import collectives
+from symtile import _runtime, collectives
 from symtile.fused.products import matmul
 
 RANKS = 8
 # The first round loads the kernels.
 DELAYS = 16, 100_000
+
+
+@pytest.fixture(autouse=True)
+def only_one(gpu):
+    if _runtime.count_devices(gpu) > 1:
+        pytest.skip("its ranks must share a GPU: set HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES")
 
 
 @st.jit
@@ -27,6 +33,11 @@ def await_or_release(flags, word, steps):
         sl.signal(flags + sl.arange(0, 8), 1, 1)
     else:
         sl.wait(flags + sl.arange(0, 8), 1)
+
+
+@st.jit
+def wait_forever(flag):
+    sl.wait(flag, 1)
 
 
 def ones(*shape):
@@ -50,7 +61,7 @@ def on_ranks(main, timeout):
 
 @modes([PLAIN, FP8, LOW_LATENCY, MAIL])
 @pytest.mark.parametrize(("tokens", "hidden"), [(768, 7168), (256, 512)])
-def test_dispatch_and_combine(gpu, timeout, mode, tokens, hidden):
+def test_dispatch_and_combine(timeout, mode, tokens, hidden):
     ids = np.tile(np.arange(RANKS, dtype=np.int32), (tokens, 1))
 
     def main(world):
@@ -69,7 +80,7 @@ def test_dispatch_and_combine(gpu, timeout, mode, tokens, hidden):
 
 @pytest.mark.parametrize("elements", [16 << 10, 1 << 20])
 @pytest.mark.parametrize(("function", "value"), [("all_reduce", RANKS), ("all_gather", 1)])
-def test_collectives(gpu, timeout, function, value, elements):
+def test_collectives(timeout, function, value, elements):
     def main(world):
         x, be_late = ones(elements), lateness(world)
         for steps in DELAYS:
@@ -80,7 +91,7 @@ def test_collectives(gpu, timeout, function, value, elements):
     assert on_ranks(main, timeout) == [[value]] * RANKS
 
 
-def test_hundreds_of_polling_waves_let_other_accesses_through(gpu, timeout):
+def test_hundreds_of_polling_waves_let_other_accesses_through(timeout):
     def main(world):
         arguments = world.zeros(8, "uint64"), st.to_device(np.zeros(1, "int32")), DELAYS[1]
         blocks = min(await_or_release.prepare(*arguments, num_warps=1), 1024)
@@ -88,3 +99,12 @@ def test_hundreds_of_polling_waves_let_other_accesses_through(gpu, timeout):
         return arguments[1].numpy().item()
 
     assert st.spawn(main, 2, threads=True, heap_bytes=1 << 20, timeout=timeout) == [DELAYS[1], 0]
+
+
+def test_a_timeout_says_what_sharing_can_cause():
+    def main(world):
+        wait_forever[1](world.zeros(1, "uint64"))
+        world.synchronize()
+
+    with pytest.raises(st.PeerError, match="These ranks share a GPU"):
+        st.spawn(main, 2, threads=True, timeout=3, heap_bytes=1 << 20)

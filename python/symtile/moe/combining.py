@@ -184,7 +184,10 @@ def combine(
 
 @jit(do_not_specialize=["half", "length"])
 def begin_combine(half, length, count, control, QUANTIZED: sl.constexpr, P: sl.constexpr):
-    """With the next two kernels, this does for a large batch what `combine` does."""
+    """With the next two kernels, this does for a large batch what `combine` does.
+
+    Where ranks share a GPU, it also comes before `combine`.
+    """
     open_combine(half, length, count, control, QUANTIZED, P)
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from symtile.arithmetic import cdiv
 from symtile.calls.arrays import empty_like, usable
-from symtile.calls.epochs import barrier_on_stream
 from symtile.errors import UsageError
 from symtile.fused import Tiling, grouped_matmul, local
 from symtile.fused.tiling import check_tiling, choose_tiling, with_carry
@@ -115,11 +114,9 @@ def _options(tiling: Tiling) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def together(world: World) -> Iterator[None]:
-    """Goes round a call that waits for peers, so that ranks on one GPU cannot starve each other.
+    """Goes round a call that waits for peers.
 
-    A rank's waiting blocks spread over all the compute units, and those of several ranks could
-    leave none with room for a slower rank's GEMM. So they first wait in one small block. The hosts
-    meet too, since loading the next kernel would stall behind a waiting one.
+    The hosts of ranks on one GPU meet, since loading a kernel would stall behind a waiting one.
     """
     if not world._shares_gpu:
         yield
@@ -128,8 +125,6 @@ def together(world: World) -> Iterator[None]:
     capturing = torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     meet = (lambda _: None) if capturing else world._meet
     meet("a layer's turn")
-    barrier_on_stream[1](num_warps=1)
-    meet("a layer's barrier")
     yield
     meet("the end of a layer's turn")
 

@@ -24,8 +24,7 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]
     resident: bool = True
     """If not, each step has a block of its own."""
-    most: int | None = None
-    """A limit on the resident blocks."""
+    most_blocks: int | None = None
 
     def prepare(self) -> int:
         return self.kernel.prepare(*self.arguments, num_warps=self.warps)
@@ -34,7 +33,7 @@ class Launch(NamedTuple):
         """On as many resident blocks as can each get the same number of steps."""
         blocks = steps = max(1, self.steps)
         if self.resident and steps > 1:
-            blocks = cdiv(steps, cdiv(steps, min(self.prepare(), self.most or steps)))
+            blocks = cdiv(steps, cdiv(steps, min(self.prepare(), self.most_blocks or steps)))
         self.kernel[blocks](*self.arguments, num_warps=self.warps)
 
 
@@ -88,7 +87,7 @@ class Launches:
 
     def _waiting(self, kernel: Kernel, tiling: Tiling, rows: int, *arguments: Any) -> Launch:
         return Launch(
-            kernel, tiling.warps, cdiv(rows, tiling.rows), arguments, most=self.unit_share
+            kernel, tiling.warps, cdiv(rows, tiling.rows), arguments, most_blocks=self.unit_share
         )
 
     def _receiver(self, payload: Payload, by_mail: bool) -> tuple[Any, ...]:
@@ -198,7 +197,7 @@ class Launches:
         tiling = plan.fp8_combine if quantize else plan.combine
         rest = length, *state, plan, self._format(tiling.columns, quantize)
         if self.unit_share:
-            # Its blocks are too small to make do with so few, so one waits for them all.
+            # So few blocks would sum too slowly, so one block awaits the peers first.
             return [begin, _over(combining.combine, tiling, tokens, out, tokens, None, *rest)]
         return [_over(combining.combine, tiling, tokens, out, tokens, half, *rest)]
 
@@ -218,7 +217,11 @@ class Launches:
         receiver = out, tokens, self._routes, summed
         arguments = *sender, mailbox, *receiver, self._combine_control, plan
         return Launch(
-            combining.combine_by_mail, plan.combine.warps, steps, arguments, most=self.unit_share
+            combining.combine_by_mail,
+            plan.combine.warps,
+            steps,
+            arguments,
+            most_blocks=self.unit_share,
         )
 
     def copy_out(self, sources: Sequence[Any], copies: Sequence[Any]) -> Launch:

@@ -91,7 +91,6 @@ _CPU_ELEMENTS = 128
 _CPU_REMOTE_THREADS = 32
 _VECTOR_BYTES = 16
 # Threads, rows and vectors a thread, for each Tiling of a Plan in turn. Only Hopper's are tuned.
-# Where ranks share a GPU, a block that answers must fit among the waiting blocks of a combine.
 _HOPPER_SHAPES = (512, 4, 4), (128, 1, 4), (128, 1, 1), (32, 1, 4)
 _AMD_SHAPES = (256, 2, 4), (256, 2, 4), (256, 2, 1), (256, 2, 2)
 # A block moves a whole token in one step, since each step waits for memory once.

@@ -233,12 +233,3 @@ def test_an_interrupt_ends_a_kernel_that_waits(cpu):
         return True
 
     assert st.spawn(main, 1, timeout=600) == [True]
-
-
-def test_a_timeout_on_a_shared_gpu_says_what_sharing_can_cause(gpu):
-    def main(world):
-        await_rank[1](world.zeros(1, "uint64"), 1 - world.rank)
-        world.synchronize()
-
-    with pytest.raises(st.PeerError, match="These ranks share a GPU"):
-        st.spawn(main, 2, threads=True, timeout=3, heap_bytes=1 << 20)
